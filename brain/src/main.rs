@@ -1,0 +1,4 @@
+mod model;
+mod text;
+
+fn main() {}

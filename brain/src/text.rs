@@ -1,0 +1,59 @@
+//! The one boundary where bytes from outside become text that is safe to store, cut and show.
+
+use std::{borrow::Cow, fmt, ops::Deref, sync::LazyLock};
+
+use regex::bytes::{Captures, Regex};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+/// Text that Postgres accepts: it holds no NUL.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(from = "String")]
+#[schemars(with = "String", description = "")]
+pub struct Text(String);
+
+impl From<String> for Text {
+    fn from(text: String) -> Self {
+        Self(if text.contains('\0') { text.replace('\0', "\u{fffd}") } else { text })
+    }
+}
+
+impl From<Text> for String {
+    fn from(text: Text) -> Self {
+        text.0
+    }
+}
+
+impl Deref for Text {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+pub fn from_bytes(bytes: &[u8]) -> String {
+    Text::from(String::from_utf8_lossy(bytes).into_owned()).0
+}
+
+/// Parses JSON from outside. A lone surrogate, which JSON allows and Rust does not, becomes U+FFFD.
+pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})").expect("valid")
+    });
+    let mend = |escape: &Captures| if escape.get(1).is_some() { br"\ufffd".to_vec() } else { escape[0].to_vec() };
+    serde_json::from_slice(&ESCAPE.replace_all(bytes, mend))
+}
+
+/// At most `limit` characters, and a mark where more were cut.
+pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}…", &text[..end]).into(),
+        None => text.into(),
+    }
+}
