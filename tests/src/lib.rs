@@ -1,1 +1,15 @@
+//! The harness for end-to-end tests and benchmarks. It drives the built binaries and links none of their code.
+//!
+//! Helpers panic when they fail, as a test would, and say what they were waiting for.
 
+pub mod process;
+pub mod relay;
+pub mod repo;
+pub mod tls;
+pub mod wait;
+
+pub use process::{Output, Process, binary, clean_command, run};
+pub use relay::Relay;
+pub use repo::SampleRepo;
+pub use tls::TestCa;
+pub use wait::{eventually, until, within};

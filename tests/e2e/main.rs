@@ -1,0 +1,3 @@
+//! The end-to-end tests, one module for each topic. They are one binary so that they link once and share a Postgres.
+
+mod harness;
