@@ -13,3 +13,4 @@ pub use relay::Relay;
 pub use repo::SampleRepo;
 pub use tls::TestCa;
 pub use wait::{eventually, until, within};
+pub mod model;
