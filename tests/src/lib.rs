@@ -2,12 +2,14 @@
 //!
 //! Helpers panic when they fail, as a test would, and say what they were waiting for.
 
+pub mod postgres;
 pub mod process;
 pub mod relay;
 pub mod repo;
 pub mod tls;
 pub mod wait;
 
+pub use postgres::Database;
 pub use process::{Output, Process, binary, clean_command, run};
 pub use relay::Relay;
 pub use repo::SampleRepo;

@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf, sync::Arc};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
-    crypto::ring::default_provider,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tempfile::TempDir;
@@ -52,7 +52,7 @@ impl TestCa {
     pub fn server_config(&self) -> Arc<ServerConfig> {
         let chain = vec![CertificateDer::from_pem_file(&self.cert_file).expect("a certificate")];
         let key = PrivateKeyDer::from_pem_file(&self.key_file).expect("a key");
-        let builder = ServerConfig::builder_with_provider(default_provider().into());
+        let builder = ServerConfig::builder_with_provider(provider());
         let builder = builder.with_safe_default_protocol_versions().expect("ring speaks TLS");
         Arc::new(builder.with_no_client_auth().with_single_cert(chain, key).expect("a matching key"))
     }
@@ -72,7 +72,12 @@ pub fn http_client(ca: Option<&TestCa>) -> reqwest::Client {
 }
 
 fn trusting(roots: RootCertStore) -> ClientConfig {
-    let builder = ClientConfig::builder_with_provider(default_provider().into());
+    let builder = ClientConfig::builder_with_provider(provider());
     let builder = builder.with_safe_default_protocol_versions().expect("ring speaks TLS");
     builder.with_root_certificates(roots).with_no_client_auth()
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which tests on loopback do not need")]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
 }
