@@ -8,6 +8,7 @@ pub mod relay;
 pub mod repo;
 pub mod tls;
 pub mod wait;
+pub mod world;
 
 pub use postgres::Database;
 pub use process::{Output, Process, binary, clean_command, run};
@@ -16,3 +17,4 @@ pub use repo::SampleRepo;
 pub use tls::TestCa;
 pub use wait::{eventually, until, within};
 pub mod model;
+pub use world::{World, fix_and_deliver, text};
