@@ -1,7 +1,23 @@
 //! Model APIs behind one interface. Nothing here waits between tries or knows the database.
 
+mod adapter;
+mod chat;
+mod conversation;
+mod failure;
+mod messages;
+mod preset;
+mod replay;
+mod responses;
+mod transport;
+
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
+pub use conversation::Conversation;
+pub use failure::{Failure, FailureKind};
+pub use preset::{Preset, preset};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -71,7 +87,7 @@ pub struct Call {
 /// The provider's own form of a reply, reasoning included, untouched and in order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Blocks {
-    /// Names the API, model, system prompt and tools that the blocks are bound to. Under any other they are left out.
+    /// Names the API and the model, and what else the provider binds blocks to. Under any other they are left out.
     pub origin: String,
     pub raw: Box<RawValue>,
 }
@@ -91,64 +107,32 @@ pub struct ToolResult<'a> {
     pub failed: bool,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct Failure {
-    pub kind: FailureKind,
-    /// One short line for a person, with no key and no NUL in it.
-    pub message: String,
-    pub retry_after: Option<Duration>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum FailureKind {
-    /// A rate limit, an overload or no connection. It passes, and until then it holds for every user of the key.
-    Busy,
-    /// The key is refused or the account is empty. Only a person can mend it.
-    Account,
-    /// This call broke: a server error, a cut stream or a deadline. It may have been billed.
-    Broken,
-    /// The request is larger than the model's window.
-    Overflow,
-    /// The provider will never take this request.
-    Rejected,
-}
-
 pub struct Model {
     pub endpoint: Endpoint,
     http: reqwest::Client,
 }
 
-/// The next request. Each message is serialised once, when it is added.
-pub struct Conversation {}
+impl Endpoint {
+    /// DeepSeek wants reasoning back with every reply, whatever came before it.
+    fn is_deepseek(&self) -> bool {
+        self.model.to_lowercase().contains("deepseek")
+    }
+}
 
 impl Model {
+    /// The client must follow no redirects, or one could carry `x-api-key` to another host.
     pub fn new(endpoint: Endpoint, http: reqwest::Client) -> Self {
         Self { endpoint, http }
     }
 
     /// `cache_key` is the same for all requests of one session.
     pub fn conversation(&self, system: &str, tools: &[Tool], cache_key: &str) -> Conversation {
-        unimplemented!()
+        Conversation::new(&self.endpoint, system, tools, cache_key)
     }
 
     /// Usage is estimated when the server reports none.
     pub async fn call(&self, conversation: &Conversation) -> Result<Reply, Failure> {
-        unimplemented!()
-    }
-}
-
-impl Conversation {
-    /// A user message. It may follow another, or results.
-    pub fn push_input(&mut self, text: &str) {}
-
-    pub fn push_reply(&mut self, reply: &Reply) {}
-
-    /// One result for each call of the last reply, in the calls' order.
-    pub fn push_results(&mut self, results: &[ToolResult]) {}
-
-    /// The size of the request.
-    pub fn bytes(&self) -> usize {
-        0
+        let reply = transport::call(&self.http, &self.endpoint, conversation).await;
+        reply.map_err(|failure| failure.fit_to_show(self.endpoint.key.as_deref()))
     }
 }
