@@ -118,7 +118,7 @@ impl Failure {
             429 => (FailureKind::Busy, "the model provider's rate limit is reached"),
             503 | 529 => (FailureKind::Busy, "the model server is overloaded"),
             408 | 409 | 500.. => (FailureKind::Broken, "the model server failed"),
-            300..400 | 404 | 405 => (
+            300..=399 | 404 | 405 => (
                 FailureKind::Rejected,
                 "the model server has no such model or path; check BRAIN_MODEL_URL, BRAIN_MODEL_API and the model names",
             ),

@@ -12,7 +12,8 @@ pub struct Preset {
 
 /// The variable, the API, its base, a light model and a strong one.
 const PROVIDERS: [(&str, Api, &str, &str, &str); 3] = [
-    ("DEEPSEEK_API_KEY", Api::Chat, "https://api.deepseek.com", "deepseek-flash", "deepseek-v4-pro"),
+    // Flash is a version ahead of `deepseek-v4-pro`, at a third of its price.
+    ("DEEPSEEK_API_KEY", Api::Chat, "https://api.deepseek.com", "deepseek-flash", "deepseek-flash"),
     ("ANTHROPIC_API_KEY", Api::Messages, "https://api.anthropic.com/v1", "claude-haiku-5-5", "claude-opus-5-6"),
     ("OPENAI_API_KEY", Api::Responses, "https://api.openai.com/v1", "gpt-6-luna", "gpt-6.2-sol"),
 ];
