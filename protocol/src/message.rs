@@ -52,6 +52,8 @@ pub enum ToHand {
     /// The ticket ended, or was stopped or parked. End every process of the operations up to this one and start
     /// none of them later; their jobs send no `JobEnded`. Files stay, and later operations work. Answered by `Halted`.
     Halt(OpId),
+    /// The brain has committed this `Notice`.
+    ReleaseNotice(OpId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,12 +65,18 @@ pub enum FromHand {
         outcome: Outcome,
     },
     /// The end of a command whose outcome was `Running`, never sent before that outcome. It is sent again on every
-    /// connection until it is released.
+    /// connection, and after that outcome whenever it is repeated, until it is released.
     JobEnded {
         op: OpId,
         end: Finished,
     },
     Halted(OpId),
+    /// Something that the Worker should know, such as files that a person changed. `op.seq` is the hand's own rising
+    /// number for the workspace's notices. It is sent again on every connection until it is released.
+    Notice {
+        op: OpId,
+        text: String,
+    },
 }
 
 impl Frame for ToHand {}
