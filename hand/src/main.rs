@@ -1,1 +1,27 @@
-fn main() {}
+//! The hand: a daemon that holds repositories and runs a brain's commands in sandboxes on its owner's machine.
+
+mod cli;
+mod daemon;
+mod delivery;
+mod git;
+mod home;
+mod journal;
+mod link;
+mod policy;
+mod runner;
+mod sandbox;
+mod workspace;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    match cli::Cli::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("hand: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

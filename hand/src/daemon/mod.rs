@@ -1,0 +1,213 @@
+//! The daemon: it holds the key, the policy and the mirrors, and runs nothing that a model or a repository wrote.
+
+pub mod control;
+mod operation;
+mod outlet;
+
+use std::{cell::RefCell, collections::HashMap, env::consts, rc::Rc, time::Duration};
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use manyhands_protocol::{
+    action::{Finished, Outcome},
+    message::{FromHand, Offer, OpId, ToHand, WorkspaceId},
+};
+use outlet::Outlet;
+use tokio::{
+    sync::{Notify, mpsc::UnboundedReceiver},
+    task::spawn_local,
+    time::timeout,
+};
+
+use crate::{
+    git::{Git, Mirrors},
+    home::{self, Home},
+    journal::{Digest, Entry, Journal},
+    link,
+    policy::{Policy, Watch},
+    sandbox,
+    workspace::{Output, Workspaces},
+};
+
+/// How often a sandbox that does not work is tried again, so that fixing it needs no restart.
+const PROBE_AGAIN: Duration = Duration::from_secs(15);
+
+pub struct Daemon {
+    pub home: Home,
+    pub journal: Journal,
+    pub outlet: Outlet,
+    pub mirrors: Mirrors,
+    pub workspaces: Workspaces,
+    pub link: RefCell<link::State>,
+    policy: RefCell<Rc<Policy>>,
+    sandbox_fault: RefCell<Option<String>>,
+    /// Operations with effects that were admitted and have no outcome. They may still wait for a slot.
+    admitted: RefCell<HashMap<OpId, Digest>>,
+    /// Signalled when the policy changes, a slot may be free, or an operation ends.
+    pub changed: Notify,
+}
+
+impl Daemon {
+    pub async fn start(home: Home) -> Result<Rc<Self>> {
+        let _ = home::remove_tree(&home.scratch_root());
+        let watch = Watch::start(&home)?;
+        let daemon = Rc::new(Self {
+            policy: Rc::new(Policy::load(&home)?).into(),
+            journal: Journal::open(&home)?,
+            outlet: Outlet::default(),
+            mirrors: Mirrors::new(home.mirrors()),
+            workspaces: Workspaces::default(),
+            link: link::State::Connecting.into(),
+            sandbox_fault: RefCell::default(),
+            admitted: RefCell::default(),
+            changed: Notify::new(),
+            home,
+        });
+        daemon.settle_interrupted_work();
+        daemon.adopt(daemon.policy(), true).await;
+        spawn_local(daemon.clone().follow_policy(watch));
+        Ok(daemon)
+    }
+
+    /// Whatever ran when the last daemon died has died with it.
+    fn settle_interrupted_work(&self) {
+        let (unanswered, jobs) = (self.journal.ledger().unanswered(), self.journal.ledger().unended_jobs());
+        for (op, digest) in unanswered {
+            let outcome = match Output::recover(&self.home, op) {
+                Some(output) => Outcome::Finished(output.finished()),
+                None => Outcome::Unknown(operation::INTERRUPTED.into()),
+            };
+            self.journal.note(Entry::Answered(op, digest, outcome));
+        }
+        for op in jobs {
+            let end = Output::recover(&self.home, op).unwrap_or_default().finished();
+            self.journal.note(Entry::JobEnded(op, end));
+        }
+    }
+
+    pub fn policy(&self) -> Rc<Policy> {
+        self.policy.borrow().clone()
+    }
+
+    pub fn git(&self) -> Git {
+        Git::new(&self.policy())
+    }
+
+    async fn follow_policy(self: Rc<Self>, watch: Watch) {
+        loop {
+            if self.sandbox_fault.borrow().is_none() {
+                watch.changed().await;
+            } else if timeout(PROBE_AGAIN, watch.changed()).await.is_err() {
+                self.adopt(self.policy(), true).await;
+                continue;
+            }
+            match Policy::load(&self.home) {
+                Ok(policy) => {
+                    let must_probe = policy.sandbox != self.policy().sandbox || self.sandbox_fault.borrow().is_some();
+                    self.adopt(Rc::new(policy), must_probe).await;
+                    tracing::info!("Reloaded the policy");
+                }
+                Err(error) => tracing::warn!("Keeping the last good policy, because {error:#}"),
+            }
+        }
+    }
+
+    async fn adopt(&self, policy: Rc<Policy>, must_probe: bool) {
+        let before = self.offer();
+        if must_probe {
+            let fault = sandbox::probe(&self.home, &policy).await.err().map(|error| format!("{error:#}"));
+            match &fault {
+                Some(why) if fault != *self.sandbox_fault.borrow() => tracing::error!("Taking no work: {why}"),
+                None if !policy.sandbox => tracing::warn!("The sandbox is off: commands run with all your rights"),
+                _ => {}
+            }
+            self.sandbox_fault.replace(fault);
+        }
+        self.policy.replace(policy);
+        self.workspaces.enforce(&self.policy());
+        self.changed.notify_waiters();
+        if self.offer() != before {
+            self.outlet.send(FromHand::Offer(self.offer()));
+        }
+    }
+
+    pub fn offer(&self) -> Offer {
+        let policy = self.policy();
+        let paused = || policy.paused.then(|| "its owner paused it; `hand resume` ends the pause".into());
+        Offer {
+            repos: policy.repos.keys().cloned().collect(),
+            slots: policy.slots,
+            confined: policy.sandbox,
+            unavailable: self.sandbox_fault.borrow().clone().or_else(paused),
+            platform: format!("{} {}", consts::OS, consts::ARCH),
+        }
+    }
+
+    /// Returns the frames for a new connection, which takes the place of any other.
+    pub fn connected(&self) -> UnboundedReceiver<Vec<u8>> {
+        let frames = self.outlet.connect();
+        self.outlet.send(FromHand::Offer(self.offer()));
+        self.journal.ledger().unreleased().for_each(|frame| self.outlet.send(frame));
+        frames
+    }
+
+    pub fn receive(self: &Rc<Self>, frame: ToHand) {
+        let note_if_known = |op: OpId, entry| {
+            if self.journal.ledger().knows(op.workspace) {
+                self.journal.note(entry);
+            }
+        };
+        match frame {
+            ToHand::Run { op, action, again } => operation::receive(self, op, action, again),
+            ToHand::Release(op) if self.journal.ledger().holds(op) => self.journal.note(Entry::Released(op)),
+            ToHand::Release(_) => {}
+            ToHand::ReleaseJob(op) => note_if_known(op, Entry::JobReleased(op)),
+            ToHand::ReleaseNotice(op) => note_if_known(op, Entry::NoticeReleased(op)),
+            ToHand::Rest(id) => self.workspaces.rest(self, id),
+            ToHand::Halt(op) => operation::halt(self, op),
+        }
+    }
+
+    /// Tells the brain of a job's end, unless the job was killed or halted.
+    pub fn job_ended(&self, op: OpId, end: Finished) {
+        self.journal.note(Entry::JobEnded(op, end));
+        self.send_job_end(op);
+    }
+
+    fn send_job_end(&self, op: OpId) {
+        if let Some(end) = self.journal.ledger().job_end(op).cloned() {
+            self.outlet.send(FromHand::JobEnded { op, end });
+        }
+    }
+
+    /// Tells a workspace's Worker something, now or on the next connection.
+    #[expect(dead_code)]
+    pub fn notice(&self, workspace: WorkspaceId, text: String) {
+        let op = self.journal.ledger().next_notice(workspace);
+        self.journal.note(Entry::Noticed(op, text.clone()));
+        // A number that was sent and then forgotten would be used again, and the brain would drop that notice.
+        let _ = self.journal.sync();
+        self.outlet.send(FromHand::Notice { op, text });
+    }
+
+    /// Waits until `found` gives something. It is asked again whenever [`Self::changed`] is signalled.
+    pub async fn until<T>(&self, mut found: impl FnMut() -> Option<T>) -> T {
+        loop {
+            if let Some(value) = found() {
+                return value;
+            }
+            self.changed.notified().await;
+        }
+    }
+
+    /// Commands end as lost, and the brain hears so from the next daemon.
+    pub async fn shut_down(&self) {
+        self.outlet.disconnect();
+        self.workspaces.close();
+        let seated = self.workspaces.seated();
+        join_all(seated.iter().map(|workspace| workspace.stop_sandbox("the hand was shut down"))).await;
+        self.until(|| seated.iter().all(|workspace| !workspace.has_running_job()).then_some(())).await;
+        let _ = self.journal.sync();
+        tracing::info!("Stopped");
+    }
+}

@@ -1,0 +1,134 @@
+//! Delivery: commit in the sandbox, take the commits out, inspect them, and push one branch against an expected head.
+
+mod inspect;
+mod staging;
+
+use anyhow::{Context, Result, bail, ensure};
+use inspect::Candidate;
+use manyhands_protocol::action::{Bounds, Delivered};
+use staging::Staging;
+
+use crate::{
+    git::{Git, Remote},
+    workspace::{Lease, Record, SCRIPT_DEADLINE, still_offered},
+};
+
+/// Each travels as one argument of a command.
+const LONGEST_TEXT: usize = 100_000;
+
+pub async fn deliver(lease: &Lease, seq: u64, title: &str, body: &str, bounds: &Bounds) -> Result<Delivered> {
+    let _exclusive = lease.workspace.exclusive.lock().await;
+    ensure!(!title.trim().is_empty(), "Nothing was pushed: the title is empty");
+    ensure!(
+        title.len() + body.len() <= LONGEST_TEXT,
+        "Nothing was pushed: the title and body are over {LONGEST_TEXT} bytes"
+    );
+    let ready = prepare(lease, seq, title, body, bounds).await.context("Nothing was pushed")?;
+    push(lease, &ready).await?;
+    Ok(ready.delivered)
+}
+
+/// A branch that has passed inspection.
+struct Ready {
+    staging: Staging,
+    remote: Remote,
+    /// Where the remote's branch stood, if it was there.
+    expected: Option<String>,
+    delivered: Delivered,
+}
+
+async fn prepare(lease: &Lease, seq: u64, title: &str, body: &str, bounds: &Bounds) -> Result<Ready> {
+    let (daemon, record, sandbox) = (&lease.daemon, lease.record()?, lease.sandbox().await?);
+    let (git, mirror) = (daemon.git(), daemon.mirrors.of(&record.source));
+    let remote = lease.fetch().await?;
+    let (base, expected) = tokio::try_join!(mirror.tip(&git, &record.base_branch), mirror.tip(&git, &record.branch))?;
+    let base = base.unwrap_or_else(|| record.base_commit.clone());
+
+    let arguments: [&str; _] = [&record.branch, &title.replace('\0', ""), &body.replace('\0', ""), &record.credit];
+    let said = sandbox.script(include_str!("commit.sh"), &arguments, Some(seq), SCRIPT_DEADLINE).await?;
+    let head = said.lines().last().filter(|line| is_object_id(line)).context("The clone did not name its commit")?;
+
+    let known: Vec<&str> = [base.as_str()].into_iter().chain(expected.as_deref()).collect();
+    let staging = Staging::new(&daemon.home, &git, &mirror).await?;
+    staging.import(&sandbox, seq, head, &known).await?;
+    let git = &staging.git;
+
+    let Some(fork) = git.find(&["merge-base", &base, head]).await? else {
+        bail!("The branch shares no history with origin/{}. Put your changes on top of that", record.base_branch)
+    };
+    let changes = inspect::changes(git, &fork, head).await?;
+    ensure!(
+        !changes.is_empty() || (expected.is_some() && fork != head) || expected.as_deref() == Some(head),
+        "The branch changes nothing against origin/{}",
+        record.base_branch
+    );
+    keep_their_commits(lease, git, &record, expected.as_deref(), head).await?;
+    inspect::inspect(&Candidate { git, head, known: &known, changes: &changes }, bounds).await?;
+
+    let sum = |count: fn(&inspect::Change) -> u32| changes.iter().map(count).fold(0, u32::saturating_add);
+    let delivered = Delivered {
+        branch: record.branch.clone(),
+        commit: head.into(),
+        files: sum(|_| 1),
+        added: sum(|change| change.added),
+        removed: sum(|change| change.removed),
+    };
+    Ok(Ready { staging, remote, expected, delivered })
+}
+
+fn is_object_id(text: &str) -> bool {
+    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// A ticket may rewrite its own commits, and never drop a person's.
+async fn keep_their_commits(lease: &Lease, git: &Git, record: &Record, tip: Option<&str>, head: &str) -> Result<()> {
+    let is_ours = tip == record.pushed.as_deref() || tip == record.pushing.as_deref();
+    let theirs = tip.and(if is_ours { record.theirs.as_deref() } else { tip });
+    if let Some(theirs) = theirs {
+        ensure!(
+            git.is_ancestor(theirs, head).await?,
+            "Somebody else pushed {theirs:.12} to {0}, and this would drop it. Run `git merge origin/{0}`, then deliver again",
+            record.branch
+        );
+    }
+    // This also settles whether an interrupted push arrived.
+    let pushed = if is_ours && tip.is_some() { tip } else { record.pushed.as_deref() };
+    if theirs != record.theirs.as_deref() || pushed != record.pushed.as_deref() {
+        lease.workspace.update(|it| (it.theirs, it.pushed) = (theirs.map(Into::into), pushed.map(Into::into)))?;
+    }
+    Ok(())
+}
+
+async fn push(lease: &Lease, ready: &Ready) -> Result<()> {
+    let Delivered { branch, commit, .. } = &ready.delivered;
+    still_offered(&lease.daemon.policy(), &*lease.record()?)?;
+    if ready.expected.as_ref() != Some(commit) {
+        // Written first, so that after a crash this commit is not taken for a person's.
+        lease.workspace.update(|record| record.pushing = Some(commit.clone()))?;
+        let lock = format!("--force-with-lease=refs/heads/{branch}:{}", ready.expected.as_deref().unwrap_or_default());
+        let what = format!("{commit}:refs/heads/{branch}");
+        let push = [
+            "push",
+            "--quiet",
+            "--no-follow-tags",
+            "--recurse-submodules=no",
+            &lock,
+            "--",
+            &ready.remote.push_url,
+            &what,
+        ];
+        if let Err(error) = ready.staging.git.towards(&ready.remote).text(&push).await {
+            let complaint = format!("{error:#}");
+            let advice = if complaint.contains("stale info") {
+                "The branch moved on the remote just now. Deliver again to see how"
+            } else if complaint.contains("currently checked out") {
+                "The machine's owner has this branch checked out, and must switch to another before it can be updated"
+            } else {
+                "The push failed. Your commits are kept, and it is safe to deliver again"
+            };
+            bail!("{advice}.\n{complaint}");
+        }
+    }
+    lease.workspace.update(|record| (record.pushed, record.pushing) = (Some(commit.clone()), None))?;
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! The connection to the brain: dial, prove who we are, and dial again for ever.
+
+mod enrollment;
+mod session;
+pub mod transport;
+
+use std::{fmt, rc::Rc, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+pub use enrollment::{Enrollment, how_to_approve, key, key_or_new, revoked};
+use futures_util::{SinkExt, StreamExt};
+use manyhands_protocol::{
+    address::BrainUrl,
+    frame::Frame,
+    handshake::{Challenge, Verdict},
+    key::SecretKey,
+    limits,
+};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_tungstenite::{
+    WebSocketStream, client_async_with_config,
+    tungstenite::{Message, protocol::WebSocketConfig},
+};
+
+use crate::daemon::Daemon;
+
+type Socket = WebSocketStream<Box<dyn transport::Stream>>;
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const SLOWEST_RETRY: Duration = Duration::from_secs(10);
+const PENDING_RETRY: Duration = Duration::from_secs(1);
+/// A connection that lasted this long was a good one, so the next retry is quick again.
+const STEADY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", content = "detail", rename_all = "snake_case")]
+pub enum State {
+    Connecting,
+    Connected,
+    Pending(String),
+    Revoked(String),
+    Down(String),
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Connecting => f.write_str("connecting"),
+            Self::Connected => f.write_str("connected"),
+            Self::Pending(how) => write!(f, "pending. {how}"),
+            Self::Revoked(how) => write!(f, "revoked: {how}"),
+            Self::Down(why) => write!(f, "down, and trying again: {why}"),
+        }
+    }
+}
+
+pub async fn keep(daemon: Rc<Daemon>) {
+    let mut failures = 0;
+    loop {
+        let began = Instant::now();
+        let state = connect_and_serve(&daemon).await.unwrap_or_else(|error| State::Down(format!("{error:#}")));
+        let was_steady = *daemon.link.borrow() == State::Connected && began.elapsed() > STEADY;
+        failures = if was_steady || matches!(state, State::Pending(_)) { 0 } else { failures + 1 };
+        let pause = match state {
+            State::Pending(_) => PENDING_RETRY,
+            State::Revoked(_) => SLOWEST_RETRY,
+            _ => backoff(failures),
+        };
+        enter(&daemon, state);
+        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+    }
+}
+
+/// Under a second for the first few seconds, which covers a restart of the brain.
+fn backoff(failures: u32) -> Duration {
+    FIRST_RETRY.mul_f64(1.3_f64.powi(failures.min(64) as i32)).min(SLOWEST_RETRY)
+}
+
+fn enter(daemon: &Daemon, state: State) {
+    if daemon.link.replace(state.clone()) != state {
+        tracing::info!("The link is {state}");
+    }
+}
+
+/// The enrollment is read each time, so that a new `hand join` needs no restart.
+async fn connect_and_serve(daemon: &Rc<Daemon>) -> Result<State> {
+    let key = key(&daemon.home)?;
+    let (socket, verdict) = dial(&Enrollment::require(&daemon.home)?, &key).await?;
+    match verdict {
+        Verdict::Approved => {
+            enter(daemon, State::Connected);
+            Err(session::serve(daemon, socket).await)
+        }
+        Verdict::Pending => Ok(State::Pending(how_to_approve(&key))),
+        Verdict::Revoked => Ok(State::Revoked(revoked(&daemon.home))),
+        Verdict::Refused { reason } => bail!("the brain refused this machine: {}", reason.escape_debug()),
+    }
+}
+
+pub async fn dial(enrollment: &Enrollment, key: &SecretKey) -> Result<(Socket, Verdict)> {
+    let brain: BrainUrl = enrollment.url.parse()?;
+    ensure!(
+        brain.is_tls() || brain.is_loopback(),
+        "an unencrypted link is for this machine's loopback only. Use https://"
+    );
+    let handshake = async {
+        let stream = transport::connect(brain.url(), enrollment.ca.as_deref()).await?;
+        let config = WebSocketConfig::default()
+            .read_buffer_size(16 << 10)
+            .max_frame_size(Some(limits::FRAME_BYTES))
+            .max_message_size(Some(limits::FRAME_BYTES));
+        let (mut socket, _) = client_async_with_config(brain.link(), stream, Some(config))
+            .await
+            .context("the server opened no websocket. Check the URL, and that any proxy passes websockets on")?;
+        let challenge: Challenge = receive(&mut socket).await?;
+        socket.send(Message::binary(challenge.answer(key, &brain, &enrollment.name)?.encode()?)).await?;
+        let verdict = receive(&mut socket).await?;
+        Ok((socket, verdict))
+    };
+    timeout(limits::HANDSHAKE_DEADLINE, handshake).await.context("the brain did not answer in time")?
+}
+
+async fn receive<T: Frame>(socket: &mut Socket) -> Result<T> {
+    while let Some(message) = socket.next().await {
+        if let Message::Binary(bytes) = message? {
+            return Ok(T::decode(&bytes)?);
+        }
+    }
+    bail!("the brain closed the connection during the handshake")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_begin_quickly_and_never_stop_or_overflow() {
+        assert!(backoff(10) < Duration::from_secs(1));
+        assert_eq!(backoff(u32::MAX), SLOWEST_RETRY);
+    }
+}

@@ -1,0 +1,186 @@
+//! Starts commands, passes their output on, and reaps them.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    env,
+    ffi::OsString,
+    io::{self, Write},
+    os::unix::process::CommandExt,
+    path::PathBuf,
+    process::{Command, Stdio},
+    rc::Rc,
+};
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use rustix::process::{Pid, WaitOptions};
+use tempfile::{NamedTempFile, TempPath};
+use tokio::{
+    net::unix::pipe::Receiver,
+    signal::unix::{SignalKind, signal},
+    sync::oneshot,
+    task::spawn_local,
+};
+
+use super::{Uplink, terminal::Terminal, tree::Trees};
+use crate::sandbox::channel::{CHUNK_BYTES, Ending, FromRunner, Launch};
+
+/// Linux refuses an argument of 128 KiB, so a longer script goes through a file.
+const LONGEST_ARGUMENT: usize = 100 << 10;
+/// A pipe holds no more than this, so anything further was printed after the shell exited.
+const MOST_BUFFERED: usize = 1 << 20;
+
+pub struct Processes {
+    uplink: Rc<Uplink>,
+    shell: PathBuf,
+    trees: RefCell<Trees>,
+    /// Shells that have not been reaped.
+    running: RefCell<HashMap<Pid, (u64, oneshot::Sender<Ending>)>>,
+    terminals: RefCell<HashMap<u64, Rc<Terminal>>>,
+    buffer: RefCell<Vec<u8>>,
+}
+
+impl Processes {
+    pub fn new(uplink: Rc<Uplink>) -> Result<Rc<Self>> {
+        let processes = Rc::new(Self {
+            uplink,
+            shell: env::var_os("SHELL").context("the runner is for `hand run` to start")?.into(),
+            trees: Trees::new().into(),
+            running: RefCell::default(),
+            terminals: RefCell::default(),
+            buffer: vec![0; CHUNK_BYTES].into(),
+        });
+        let (mut deaths, reaper) = (signal(SignalKind::child())?, processes.clone());
+        spawn_local(async move {
+            while deaths.recv().await.is_some() {
+                reaper.reap();
+            }
+        });
+        Ok(processes)
+    }
+
+    /// As the first process of its namespace, the runner also inherits every orphan.
+    fn reap(&self) {
+        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+            if let Some((_, exit)) = self.running.borrow_mut().remove(&pid) {
+                let signal = || Ending::Signal(status.terminating_signal().unwrap_or_default());
+                let _ = exit.send(status.exit_status().map_or_else(signal, Ending::Code));
+            }
+        }
+    }
+
+    pub fn start(self: &Rc<Self>, id: u64, launch: Launch) {
+        let (spawned, this) = (self.spawn(id, launch), self.clone());
+        spawn_local(async move {
+            match spawned {
+                Ok((output, exit, _script_file)) => this.relay(id, &output, exit).await,
+                Err(error) => {
+                    let ending = Ending::NotStarted(format!("{error:#}"));
+                    this.uplink.send(FromRunner::Exited { id, ending, closed: true }).await;
+                }
+            }
+            this.terminals.borrow_mut().remove(&id);
+        });
+    }
+
+    fn spawn(&self, id: u64, launch: Launch) -> Result<(Receiver, oneshot::Receiver<Ending>, Option<TempPath>)> {
+        ensure!(!launch.script.contains('\0'), "it holds a NUL character. Write that as \\0 in printf");
+        let (mut arguments, script_file): (Vec<OsString>, _) = if launch.script.len() <= LONGEST_ARGUMENT {
+            (vec!["-c".into(), launch.script.into(), "bash".into()], None)
+        } else {
+            let mut file = NamedTempFile::new()?;
+            file.write_all(launch.script.as_bytes())?;
+            (vec![file.path().into()], Some(file.into_temp_path()))
+        };
+        arguments.extend(launch.arguments.into_iter().map(OsString::from));
+
+        self.trees.borrow_mut().mark_next(id, launch.seq);
+        let (pid, output) = match launch.terminal {
+            Some(size) => {
+                let (terminal, pid, output) = Terminal::spawn(&self.shell, &arguments, size)?;
+                self.terminals.borrow_mut().insert(id, Rc::new(terminal));
+                (pid, output)
+            }
+            None => {
+                let (reader, writer) = io::pipe()?;
+                let mut command = Command::new(&self.shell);
+                command
+                    .args(arguments)
+                    .process_group(0)
+                    .stdin(Stdio::null())
+                    .stdout(writer.try_clone()?)
+                    .stderr(writer);
+                (Pid::from_child(&command.spawn()?), reader.into())
+            }
+        };
+        let (exit, ending) = oneshot::channel();
+        self.running.borrow_mut().insert(pid, (id, exit));
+        rustix::io::ioctl_fionbio(&output, true)?;
+        Ok((Receiver::from_owned_fd_unchecked(output)?, ending, script_file))
+    }
+
+    /// The call ends when the shell exits. A child that it left behind keeps its output, so that it gets no SIGPIPE.
+    async fn relay(&self, id: u64, output: &Receiver, mut exit: oneshot::Receiver<Ending>) {
+        let mut closed = false;
+        let ending = loop {
+            tokio::select! {
+                biased;
+                ending = &mut exit => break ending.expect("the reaper answers before it forgets"),
+                chunk = self.next_chunk(output), if !closed => closed = !self.pass_on(id, chunk).await,
+            }
+        };
+        let mut drained = 0;
+        while !closed
+            && drained < MOST_BUFFERED
+            && let Ok(chunk) = self.read(output)
+        {
+            drained += chunk.len();
+            closed = !self.pass_on(id, chunk).await;
+        }
+        self.uplink.send(FromRunner::Exited { id, ending, closed }).await;
+        if !closed {
+            while self.pass_on(id, self.next_chunk(output).await).await {}
+            self.uplink.send(FromRunner::Closed(id)).await;
+        }
+    }
+
+    /// False at the end of the output.
+    async fn pass_on(&self, id: u64, chunk: Bytes) -> bool {
+        let is_more = !chunk.is_empty();
+        if is_more {
+            self.uplink.send(FromRunner::Output(id, chunk)).await;
+        }
+        is_more
+    }
+
+    async fn next_chunk(&self, output: &Receiver) -> Bytes {
+        while output.readable().await.is_ok() {
+            if let Ok(chunk) = output.try_io(|| self.read(output)) {
+                return chunk;
+            }
+        }
+        Bytes::new()
+    }
+
+    /// Empty at the end, which a terminal reports as an error. It fails only when it would have to wait.
+    fn read(&self, output: &Receiver) -> io::Result<Bytes> {
+        let mut buffer = self.buffer.borrow_mut();
+        match rustix::io::read(output, &mut buffer[..]) {
+            Err(rustix::io::Errno::AGAIN) => Err(io::ErrorKind::WouldBlock.into()),
+            read => Ok(Bytes::copy_from_slice(&buffer[..read.unwrap_or(0)])),
+        }
+    }
+
+    pub fn type_into(&self, id: u64, bytes: Bytes) {
+        if let Some(terminal) = self.terminals.borrow().get(&id).cloned() {
+            spawn_local(async move { terminal.type_in(&bytes).await });
+        }
+    }
+
+    /// Ends whole trees, chosen by their process id and operation.
+    pub fn kill_where(&self, is_doomed: impl Fn(u64, Option<u64>) -> bool) {
+        let shells: Vec<_> = self.running.borrow().iter().map(|(pid, (id, _))| (*id, *pid)).collect();
+        self.trees.borrow().kill(&shells, is_doomed);
+    }
+}

@@ -1,0 +1,62 @@
+//! Finds every process that a command started, even one that left its group, its parent and its environment.
+//!
+//! Linux no longer enforces the limit on file locks, but children still inherit it and `/proc` shows it. So the
+//! runner sets that limit to a new number before each spawn, which marks the whole tree at no cost.
+
+use std::{collections::HashSet, fs};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+pub struct Trees {
+    /// Random, because without a sandbox the runners of all tickets see the same processes.
+    first_mark: u64,
+    /// Each process's id and operation, by mark.
+    marked: Vec<(u64, Option<u64>)>,
+}
+
+impl Trees {
+    pub fn new() -> Self {
+        let random = u64::from(u32::from_le_bytes(manyhands_protocol::random_bytes()));
+        Self { first_mark: (random + 1) << 30, marked: Vec::new() }
+    }
+
+    pub fn mark_next(&mut self, id: u64, seq: Option<u64>) {
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::process::{Resource, Rlimit, setrlimit};
+            let mark = self.first_mark + self.marked.len() as u64;
+            let _ = setrlimit(Resource::Locks, Rlimit { current: Some(mark), maximum: None });
+        }
+        self.marked.push((id, seq));
+    }
+
+    /// `shells` are those that still run. Their groups are all that can be found without `/proc`.
+    pub fn kill(&self, shells: &[(u64, Pid)], is_doomed: impl Fn(u64, Option<u64>) -> bool) {
+        for &(id, pid) in shells {
+            if self.marked.iter().rfind(|(other, _)| *other == id).is_some_and(|&(id, seq)| is_doomed(id, seq)) {
+                let _ = kill_process_group(pid, Signal::KILL);
+            }
+        }
+        // A process may fork between the look and the kill, so look until there is nothing new.
+        let mut seen = HashSet::from([rustix::process::getpid()]);
+        let mut found_any = true;
+        while std::mem::take(&mut found_any) {
+            for pid in all_processes() {
+                if self.owner(pid).is_some_and(|(id, seq)| is_doomed(id, seq)) && seen.insert(pid) {
+                    found_any |= kill_process(pid, Signal::KILL).is_ok();
+                }
+            }
+        }
+    }
+
+    fn owner(&self, pid: Pid) -> Option<(u64, Option<u64>)> {
+        let limits = fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
+        let mark: u64 = limits.split_once("Max file locks")?.1.split_whitespace().next()?.parse().ok()?;
+        self.marked.get(usize::try_from(mark.checked_sub(self.first_mark)?).ok()?).copied()
+    }
+}
+
+fn all_processes() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+}

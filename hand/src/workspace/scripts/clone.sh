@@ -1,0 +1,17 @@
+# shellcheck shell=bash
+# Makes the current folder a clone that borrows the mirror's objects, on the ticket's branch.
+set -euo pipefail
+mirror=$1 branch=$2 commit=$3 credit=$4
+
+[ -d .git ] || git clone --quiet --shared --no-checkout --template= -- "$mirror" .
+git checkout --quiet --force --no-track -B "$branch" "$commit"
+git config remote.origin.pushurl 'only the deliver tool pushes'
+
+git config manyhands.credit "$credit"
+mkdir -p .git/hooks
+cat >.git/hooks/prepare-commit-msg <<'HOOK'
+#!/bin/sh
+credit=$(git config manyhands.credit)
+[ -z "$credit" ] || git interpret-trailers --in-place --no-divider --if-exists addIfDifferent --trailer "$credit" "$1"
+HOOK
+chmod +x .git/hooks/prepare-commit-msg
