@@ -2,6 +2,7 @@
 //!
 //! Helpers panic when they fail, as a test would, and say what they were waiting for.
 
+pub mod hand;
 pub mod postgres;
 pub mod process;
 pub mod relay;
