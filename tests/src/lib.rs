@@ -5,6 +5,7 @@
 pub mod hand;
 pub mod postgres;
 pub mod process;
+pub mod proxy;
 pub mod relay;
 pub mod repo;
 pub mod tls;
@@ -13,6 +14,7 @@ pub mod world;
 
 pub use postgres::Database;
 pub use process::{Output, Process, binary, clean_command, run};
+pub use proxy::Proxy;
 pub use relay::Relay;
 pub use repo::SampleRepo;
 pub use tls::TestCa;

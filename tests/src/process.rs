@@ -181,3 +181,28 @@ impl Drop for Process {
 fn text_of(log: &NamedTempFile) -> String {
     String::from_utf8_lossy(&fs::read(log.path()).expect("a log file")).into_owned()
 }
+
+/// The ids of a process's children, their children and so on.
+pub fn descendants(ancestor: u32) -> Vec<u32> {
+    let ids = fs::read_dir("/proc").expect("Linux").flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
+    let parents: Vec<(u32, u32)> = ids.filter_map(|pid| Some((pid, status(pid, "PPid")?.parse().ok()?))).collect();
+    let mut family = vec![ancestor];
+    let mut visited = 0;
+    while let Some(&next) = family.get(visited) {
+        family.extend(parents.iter().filter(|(_, parent)| *parent == next).map(|(child, _)| child));
+        visited += 1;
+    }
+    family.split_off(1)
+}
+
+/// A process that has ended but that nobody has waited for is not alive.
+pub fn is_alive(pid: u32) -> bool {
+    status(pid, "State").is_some_and(|state| state != "Z")
+}
+
+/// The first word of a field in a process's `/proc/PID/status`.
+pub fn status(pid: u32, field: &str) -> Option<String> {
+    let all = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let value = all.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    value.split_whitespace().next().map(String::from)
+}

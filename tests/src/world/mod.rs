@@ -9,6 +9,7 @@
 mod builder;
 mod client;
 mod machine;
+mod raw_hand;
 mod replica;
 
 use std::{ops::Deref, process::Command, sync::OnceLock};
@@ -16,6 +17,7 @@ use std::{ops::Deref, process::Command, sync::OnceLock};
 pub use builder::Builder;
 pub use client::{Asked, Client, Response, text};
 pub use machine::{Machine, find_file};
+pub use raw_hand::RawHand;
 pub use replica::Replica;
 use serde_json::json;
 use tempfile::TempDir;

@@ -1,0 +1,131 @@
+//! The durable loop. A step is a model call over HTTP and a 2 KiB `read` on the real hand, each committed.
+
+use std::{fs, sync::Arc, time::Instant};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use manyhands_tests::{
+    World,
+    model::{Answer, Gate, Role, ScriptedModel, Usage, default_router},
+    postgres::Postgres,
+    within,
+};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use crate::percentile;
+
+const LOOPS: usize = 32;
+const LONGEST: usize = 200;
+const FILE_BYTES: usize = 2048;
+const REPEATS: usize = 5;
+
+pub async fn measure() -> Value {
+    let world = start().await;
+    run(&world, 1, 5).await;
+
+    let (n20_ms_per_step, set_up_ms) = medians(&world, 20).await;
+    let before = megabytes(&world).await;
+    run(&world, 1, LONGEST).await;
+    let after = megabytes(&world).await;
+    let (n200_ms_per_step, _) = medians(&world, LONGEST).await;
+    run(&world, LOOPS, 2).await;
+    json!({
+        "n20_ms_per_step": n20_ms_per_step,
+        "n200_ms_per_step": n200_ms_per_step,
+        "steps_per_s_32x50": (LOOPS * 50) as f64 / run(&world, LOOPS, 50).await.steps,
+        "n200_growth_mb": after[0] - before[0],
+        "n200_written_mb": after[1] - before[1],
+        "set_up_ms": set_up_ms,
+    })
+}
+
+/// A stock Postgres, one replica, and a hand with a slot for every loop.
+async fn start() -> World {
+    let model = ScriptedModel::for_benchmarks(default_router).await;
+    let database = Postgres::start(&[]).create_database();
+    let mut world = World::builder().model(model).database(database).without_relay().start().await;
+
+    // Random, so that compression hides nothing.
+    let random_text = || STANDARD.encode(manyhands_protocol::random_bytes::<{ FILE_BYTES / 4 * 3 }>());
+    let names: Vec<_> = (0..LONGEST).map(|step| format!("file_{step}")).collect();
+    let files: Vec<_> = names.iter().map(|name| (name.as_str(), random_text())).collect();
+    world.repo().push_files("Add files to read", &files);
+
+    let hand = world.join_hand(&[world.repo()]).await;
+    let policy = hand.hand_home().join("policy.toml");
+    let usual = fs::read_to_string(&policy).expect("a policy");
+    fs::write(&policy, usual.replace("\nslots = 3\n", &format!("\nslots = {LOOPS}\n"))).expect("a writable policy");
+    world.enroll(hand, None).await;
+    let machine = world.online(&world.hands[0]).await;
+    assert!(machine["confined"] == true && machine["slots"] == LOOPS, "{machine}");
+    world
+}
+
+struct Seconds {
+    /// From the first request until every Worker has made its first model call.
+    set_up: f64,
+    /// From then until the Router has been shown every report.
+    steps: f64,
+}
+
+#[derive(Default)]
+struct Progress {
+    begun: usize,
+    reported: usize,
+}
+
+async fn run(world: &World, loops: usize, steps: usize) -> Seconds {
+    let (progress, start_line) = (Arc::new(watch::Sender::new(Progress::default())), Gate::new());
+    let (mut seen, held) = (progress.subscribe(), start_line.clone());
+    world.model.set_script(move |request| {
+        // Counted by their size, these requests would come close to a person's daily budget.
+        let usage = Usage { input: 1000, output: 20, ..Usage::default() };
+        let read = || Answer::call("read", json!({"path": format!("file_{}", request.replies)})).with_usage(usage);
+        if request.role != Role::Worker {
+            let reports = request.cards().iter().filter(|card| card.state.as_deref() == Some("done")).count();
+            progress.send_modify(|progress| progress.reported += reports);
+            default_router(request)
+        } else if request.replies == 0 {
+            progress.send_modify(|progress| progress.begun += 1);
+            read().held(&held)
+        } else if request.replies < steps {
+            read()
+        } else {
+            assert!(request.bytes > steps * FILE_BYTES, "some reads failed");
+            Answer::report("done", "All are read.")
+        }
+    });
+
+    let asked_at = Instant::now();
+    let mut requests = Vec::new();
+    for _ in 0..loops {
+        requests.push(world.ask("Read the files").await);
+    }
+    within("every Worker to begin", seen.wait_for(|it| it.begun == loops)).await.expect("the script lives");
+    let begun_at = Instant::now();
+    start_line.open();
+    within("every report", seen.wait_for(|it| it.reported == loops)).await.expect("the script lives");
+    let seconds = Seconds { set_up: (begun_at - asked_at).as_secs_f64(), steps: begun_at.elapsed().as_secs_f64() };
+    for asked in &requests {
+        world.replies(asked, 1).await;
+    }
+    seconds
+}
+
+/// Milliseconds for one step, and for the set-up.
+async fn medians(world: &World, steps: usize) -> (f64, f64) {
+    let (mut per_step, mut set_up) = (Vec::new(), Vec::new());
+    for _ in 0..REPEATS {
+        let seconds = run(world, 1, steps).await;
+        per_step.push(seconds.steps * 1e3 / steps as f64);
+        set_up.push(seconds.set_up * 1e3);
+    }
+    (percentile(per_step, 50), percentile(set_up, 50))
+}
+
+/// The size of the database, and of the write-ahead log so far.
+async fn megabytes(world: &World) -> [f64; 2] {
+    let size = world.db.number("SELECT pg_database_size(current_database())").await;
+    let written = world.db.number("SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint").await;
+    [size, written].map(|bytes| bytes as f64 / 1e6)
+}

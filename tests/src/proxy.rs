@@ -1,0 +1,73 @@
+//! What stands between clients and servers in a company: a CONNECT proxy, and a front that ends TLS.
+
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{Arc, Mutex},
+};
+
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
+    net::{TcpListener, TcpStream},
+    task::JoinHandle,
+};
+use tokio_rustls::TlsAcceptor;
+
+use crate::TestCa;
+
+/// A listener on loopback that passes every connection to one server. It stops listening when dropped.
+pub struct Proxy {
+    pub address: SocketAddr,
+    heads: Arc<Mutex<Vec<String>>>,
+    acceptor: JoinHandle<()>,
+}
+
+impl Proxy {
+    /// Answers CONNECT with a tunnel to `target`, whichever host was named.
+    pub async fn tunnelling_to(target: SocketAddr) -> Self {
+        Self::serve(move |caller, heads| async move {
+            let (mut caller, mut head) = (BufReader::new(caller), String::new());
+            while caller.read_line(&mut head).await? > 2 {}
+            heads.lock().expect("no holder of this lock panics").push(head);
+            caller.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+            copy_bidirectional(&mut caller, &mut TcpStream::connect(target).await?).await
+        })
+        .await
+    }
+
+    /// Speaks TLS to callers and plain TCP to `target`.
+    pub async fn ending_tls_for(target: SocketAddr, ca: &TestCa) -> Self {
+        let tls = TlsAcceptor::from(ca.server_config());
+        Self::serve(move |caller, _| {
+            let handshake = tls.accept(caller);
+            async move { copy_bidirectional(&mut handshake.await?, &mut TcpStream::connect(target).await?).await }
+        })
+        .await
+    }
+
+    /// The head of each CONNECT request so far.
+    pub fn requests(&self) -> Vec<String> {
+        self.heads.lock().expect("no holder of this lock panics").clone()
+    }
+
+    async fn serve<F>(carry: impl Fn(TcpStream, Arc<Mutex<Vec<String>>>) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = io::Result<(u64, u64)>> + Send + 'static,
+    {
+        let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
+        let (address, heads) = (listener.local_addr().expect("a bound address"), Arc::default());
+        let shared = Arc::clone(&heads);
+        let acceptor = tokio::spawn(async move {
+            while let Ok((caller, _)) = listener.accept().await {
+                tokio::spawn(carry(caller, shared.clone()));
+            }
+        });
+        Self { address, heads, acceptor }
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.acceptor.abort();
+    }
+}
