@@ -57,3 +57,28 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
         None => text.into(),
     }
 }
+
+/// One line of at most `limit` characters.
+pub fn headline(text: &str, limit: usize) -> String {
+    let mut words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    let mut line = words.next().unwrap_or_default().to_owned();
+    for word in words.take(limit) {
+        line.extend([" ", word]);
+    }
+    clip(&line, limit).into()
+}
+
+/// Somebody's words for a model. Every line is marked, so that none can pass for one that code wrote.
+pub fn quote(text: &str) -> String {
+    let lines =
+        text.trim_end().lines().flat_map(|line| line.split(['\r', '\u{b}', '\u{c}', '\u{85}', '\u{2028}', '\u{2029}']));
+    lines.map(|line| format!("> {line}")).collect::<Vec<_>>().join("\n")
+}
+
+/// Text that cannot steer a terminal.
+pub fn inert(text: &str) -> String {
+    let steers = |c: char| {
+        c.is_control() && c != '\n' && c != '\t' || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.replace("\r\n", "\n").replace(steers, "\u{fffd}")
+}

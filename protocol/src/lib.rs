@@ -10,6 +10,7 @@ pub mod handshake;
 pub mod key;
 pub mod limits;
 pub mod message;
+pub mod shapes;
 
 /// Both sides must speak the same version.
 pub const VERSION: u32 = 1;

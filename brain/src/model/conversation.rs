@@ -109,7 +109,7 @@ fn origin(endpoint: &Endpoint, system: &str, tools: &[Tool]) -> String {
     }
     // The end of the key stands for the account. It is too little to help anyone who reads the log guess the key.
     let account: String = endpoint.key.iter().flat_map(|key| key.trim().chars().rev().take(4)).collect();
-    let tools: Vec<_> = tools.iter().map(|tool| (tool.name, &tool.description, &tool.parameters)).collect();
+    let tools: Vec<_> = tools.iter().map(|tool| (&tool.name, &tool.description, &tool.parameters)).collect();
     let binding = serde_json::to_vec(&(account, system, tools)).expect("strings and values serialise");
     format!("{name} {}", hex::encode(&Sha256::digest(binding)[..8]))
 }

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 pub use conversation::Conversation;
 pub use failure::{Failure, FailureKind};
-pub use preset::{Preset, preset};
+pub use preset::preset;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -53,7 +53,7 @@ pub struct Deadlines {
 }
 
 pub struct Tool {
-    pub name: &'static str,
+    pub name: String,
     pub description: String,
     /// A JSON Schema.
     pub parameters: serde_json::Value,

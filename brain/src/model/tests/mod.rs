@@ -26,7 +26,7 @@ fn endpoint(api: Api) -> Endpoint {
 }
 
 fn begin(endpoint: &Endpoint, system: &str) -> Conversation {
-    let tool = Tool { name: "bash", description: "Runs it.".into(), parameters: json!({"type": "object"}) };
+    let tool = Tool { name: "bash".into(), description: "Runs it.".into(), parameters: json!({"type": "object"}) };
     let mut conversation = Conversation::new(endpoint, system, &[tool], "ses_1");
     conversation.push_input("Go.");
     conversation

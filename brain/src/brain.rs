@@ -1,0 +1,84 @@
+//! What all of a replica's tasks share. Nothing in it would be missed after a crash.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Context, anyhow};
+use manyhands_protocol::address::BrainUrl;
+
+use crate::{
+    config::Config,
+    desk::{assessor, router},
+    error::Result,
+    hints::Hints,
+    ids::{ReplicaId, SpaceId},
+    link::Links,
+    net,
+    policy::Policy,
+    session::Persona,
+    space::Tx,
+    states::RoleName,
+    store::{Conn, Db, spaces},
+    worker,
+};
+
+pub struct Brain {
+    pub id: ReplicaId,
+    pub url: BrainUrl,
+    pub db: Db,
+    pub hints: Arc<Hints>,
+    pub links: Links,
+    router: Persona,
+    assessor: Persona,
+    worker: Persona,
+    /// The newest version seen of each space's Policy.
+    policies: Mutex<HashMap<SpaceId, (i32, Arc<Policy>)>>,
+}
+
+impl Brain {
+    pub fn new(id: ReplicaId, url: BrainUrl, db: Db, config: Config) -> anyhow::Result<Self> {
+        let http = net::client(&config.worker.url, config.ca_file.as_deref())?;
+        Ok(Self {
+            id,
+            url,
+            db,
+            hints: Arc::default(),
+            links: Links::default(),
+            router: Persona::new(router::PROMPT, router::tools(), config.router, &config.prices, http.clone()),
+            assessor: Persona::new(assessor::PROMPT, assessor::tools(), config.assessor, &config.prices, http.clone()),
+            worker: Persona::new(worker::PROMPT, worker::tools(), config.worker, &config.prices, http),
+            policies: Mutex::default(),
+        })
+    }
+
+    pub fn persona(&self, role: RoleName) -> &Persona {
+        match role {
+            RoleName::Router => &self.router,
+            RoleName::Assessor => &self.assessor,
+            RoleName::Worker => &self.worker,
+        }
+    }
+
+    pub async fn begin(&self, space: SpaceId) -> Result<Tx> {
+        let mut db = self.db.begin().await?;
+        let locked = spaces::lock(&mut db, space).await?;
+        let policy = self.policy(&mut db, space, locked.policy_version).await?;
+        Ok(Tx::new(db, space, locked, policy, self.hints.clone()))
+    }
+
+    pub async fn policy(&self, conn: &mut Conn, space: SpaceId, version: i32) -> Result<Arc<Policy>> {
+        let cached = self.policies.lock().expect("not poisoned").get(&space).cloned();
+        if let Some((_, policy)) = cached.as_ref().filter(|(held, _)| *held == version) {
+            return Ok(policy.clone());
+        }
+        let stored = spaces::policy(conn, space, Some(version)).await?;
+        let policy = stored.map_or(Ok(Policy::default()), |stored| Policy::parse(&stored.source));
+        let policy = Arc::new(policy.map_err(|error| anyhow!(error)).context("a stored Policy cannot be read")?);
+        if cached.is_none_or(|(held, _)| held < version) {
+            self.policies.lock().expect("not poisoned").insert(space, (version, policy.clone()));
+        }
+        Ok(policy)
+    }
+}

@@ -1,0 +1,81 @@
+//! The commands that use the database itself: `brain serve` and `brain token`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use clap::Subcommand;
+use serde_json::json;
+
+use super::{client::print, layout::table};
+use crate::{
+    config::{Config, env},
+    ids, local,
+    serve::{Server, interrupted},
+    states::TokenRole,
+    store::{self, Db},
+    tokens,
+};
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// The brain.toml to read [env: BRAIN_CONFIG]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The address to listen on [default: 127.0.0.1:7700] [env: BRAIN_LISTEN]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+}
+
+const NO_DATABASE: &str =
+    "set DATABASE_URL, such as postgres://USER:PASSWORD@HOST/DATABASE; `brain up` brings its own database";
+
+pub async fn serve(serve: Serve) -> anyhow::Result<()> {
+    let mut config = Config::load(serve.config.as_deref())?;
+    config.listen = serve.listen.unwrap_or(config.listen);
+    let db = Db::open(&env("DATABASE_URL").context(NO_DATABASE)?).await?;
+    let (server, shutdown) = (Server::bind(config, db).await?, interrupted()?);
+    print(&format!("listening on {}", server.listening_on()));
+    server.run(shutdown).await
+}
+
+#[derive(Subcommand)]
+pub enum Token {
+    /// Print a new token. It is stored hashed, so it cannot be shown again
+    Create {
+        /// The person or system that holds it
+        name: String,
+        #[arg(long)]
+        role: TokenRole,
+        /// The space that it is for
+        #[arg(long, default_value = tokens::DEFAULT_SPACE, value_name = "NAME")]
+        space: String,
+    },
+    /// List who holds tokens
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Revoke all tokens of a name
+    Revoke { name: String },
+}
+
+pub async fn token(action: Token) -> anyhow::Result<()> {
+    let local = || std::fs::read_to_string(local::data_dir().ok()?.join("database-url")).ok();
+    let mut conn = Db::open(&env("DATABASE_URL").or_else(local).context(NO_DATABASE)?).await?.conn().await?;
+    print(&match action {
+        Token::Create { name, role, space } => tokens::create(&mut conn, &name, role, &space).await?,
+        Token::List { json: true } => format!("{:#}", json!({"tokens": store::tokens::list(&mut conn).await?})),
+        Token::List { json: false } => {
+            let columns = [("NAME", "/name"), ("ROLE", "/role"), ("SPACE", "/space"), ("CREATED", "/created_at")];
+            table(&json!(store::tokens::list(&mut conn).await?), &columns, "No tokens.")
+        }
+        Token::Revoke { name } => {
+            let name = ids::name(&name).map_err(anyhow::Error::msg)?;
+            let count = store::tokens::delete(&mut conn, &name).await?;
+            ensure!(count > 0, "{name} holds no token; see `brain token list`");
+            format!("Revoked {count} token(s) of {name}.")
+        }
+    });
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! The command line.
+
+mod admin;
+mod ask;
+mod client;
+mod direct;
+mod keeping;
+mod layout;
+mod policy;
+mod work;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use client::Options;
+
+use crate::{
+    ids::{ObjectId, TicketId},
+    states::Disposition,
+};
+
+/// Manyhands, an always-online AI teammate: the server, and the commands that talk to it.
+#[derive(Parser)]
+#[command(
+    name = "brain",
+    version,
+    after_help = "Client commands use BRAIN_URL and BRAIN_TOKEN, or find a local `brain up`.\n\
+                  Exit codes: 0 success, 1 an error, 2 wrong usage; `brain ask --help` has two more."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one replica on the database at DATABASE_URL
+    Serve(direct::Serve),
+    /// Ask for work, or answer a question
+    Ask(ask::Ask),
+    /// List tickets, newest first
+    Tickets {
+        /// Only those that have not ended
+        #[arg(long)]
+        open: bool,
+        #[command(flatten)]
+        page: work::Page,
+    },
+    /// Show a ticket, trigger, thread, session, machine, memory or schedule
+    Show {
+        /// Such as tkt_12 or thr_7
+        id: ObjectId,
+        #[command(flatten)]
+        page: work::Page,
+    },
+    /// Stop a ticket for good, with its commands. Its files stay on the machine
+    Stop {
+        /// Such as tkt_12
+        id: TicketId,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// List, approve and revoke machines
+    Machines {
+        #[command(subcommand)]
+        action: Option<admin::Machines>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Show, check, try and apply the Policy
+    Policy {
+        #[command(subcommand)]
+        action: policy::Policy,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// List what became of each trigger, mark decisions, and see each rule's precision
+    Decisions {
+        #[command(subcommand)]
+        action: Option<policy::Decisions>,
+        /// Only those with this outcome, such as would_accept
+        #[arg(long, value_parser = policy::outcome)]
+        outcome: Option<Disposition>,
+        #[command(flatten)]
+        page: work::Page,
+    },
+    /// List, add, edit and delete what the agent remembers
+    Memory {
+        #[command(subcommand)]
+        action: Option<keeping::Memory>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// List and cancel schedules
+    Schedules {
+        #[command(subcommand)]
+        action: Option<keeping::Schedules>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// List and create spaces
+    Spaces {
+        #[command(subcommand)]
+        action: Option<admin::Spaces>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Stop all model calls, in every space, until `brain resume`
+    Pause(Options),
+    /// Go on after `brain pause`
+    Resume(Options),
+    /// Create, list and revoke tokens, in the database at DATABASE_URL or of a local `brain up`
+    #[command(subcommand)]
+    Token(direct::Token),
+}
+
+impl Cli {
+    /// A client command has no use for more than one thread.
+    pub fn is_server(&self) -> bool {
+        matches!(self.command, Command::Serve(_))
+    }
+
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        match self.command {
+            Command::Ask(ask) => return ask::run(ask).await,
+            Command::Serve(serve) => direct::serve(serve).await,
+            Command::Tickets { open, page } => work::tickets(open, page).await,
+            Command::Show { id, page } => work::show(id, page).await,
+            Command::Stop { id, options } => work::stop(id, options).await,
+            Command::Machines { action, options } => admin::machines(action, options).await,
+            Command::Policy { action, options } => policy::policy(action, options).await,
+            Command::Decisions { action, outcome, page } => policy::decisions(action, outcome, page).await,
+            Command::Memory { action, options } => keeping::memory(action, options).await,
+            Command::Schedules { action, options } => keeping::schedules(action, options).await,
+            Command::Spaces { action, options } => admin::spaces(action, options).await,
+            Command::Pause(options) => admin::pause(true, options).await,
+            Command::Resume(options) => admin::pause(false, options).await,
+            Command::Token(action) => direct::token(action).await,
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}

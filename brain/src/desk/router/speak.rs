@@ -1,0 +1,89 @@
+//! The Router's tools that spend, or save, people's attention.
+
+use crate::{
+    desk::batch::{Batch, Offered, Subject},
+    error::{Result, refuse},
+    ids::{ObjectId, ThreadId},
+    outbox,
+    space::Tx,
+    states::{Disposition, Purpose, Stage},
+    store::posts::NewPost,
+    text::headline,
+    words,
+};
+
+const NOT_ADDRESSABLE: &str = "give a message (trg_…) or a reporting ticket (tkt_…) of the current batch";
+
+pub async fn reply(tx: &mut Tx, batch: &mut Batch, to: ObjectId, text: &str, question: bool) -> Result<String> {
+    let (count, cap) = (words::count(text), tx.policy.word_cap());
+    if text.trim().is_empty() {
+        refuse!("`text` is empty");
+    }
+    if count > cap {
+        refuse!("not sent: it has {count} words and the limit is {cap}. Keep what the reader must know or do");
+    }
+    match to {
+        ObjectId::Trigger(id) => {
+            let (trigger, done) = batch.cite(id)?;
+            if done.contains(&Disposition::Answered) {
+                refuse!("{id} has had its one reply");
+            }
+            let purpose = if question { Purpose::Question } else { Purpose::Answer };
+            let (thread, key) = (trigger.thread, &format!("{id} reply"));
+            outbox::post(tx, NewPost { thread, key, purpose, text, ticket: None, trigger: Some(id), branch: None })
+                .await?;
+            batch.dispose(tx, &trigger, Disposition::Answered, "the Router replied").await?;
+        }
+        ObjectId::Ticket(id) => {
+            let mut reports = batch.reports(id)?;
+            let threads: Vec<_> = reports.iter().flat_map(|report| report.mail.threads.clone()).collect();
+            relay(tx, reports.last().expect("there is at least one"), &threads, text).await?;
+            reports.iter_mut().for_each(|report| report.done.push(Disposition::Answered));
+        }
+        other => refuse!("you cannot reply to {other}: {NOT_ADDRESSABLE}"),
+    }
+    Ok("Sent.".into())
+}
+
+async fn relay(tx: &mut Tx, report: &Offered, threads: &[ThreadId], text: &str) -> Result<()> {
+    let Subject::Report { ticket, stage } = &report.subject else { return Ok(()) };
+    let purpose = if *stage == Stage::Asking { Purpose::Question } else { Purpose::Result };
+    let (key, branch) = (&format!("report {}", report.mail.id), ticket.pushed_branch());
+    for &thread in threads {
+        outbox::post(tx, NewPost { thread, key, purpose, text, ticket: Some(ticket.id), trigger: None, branch })
+            .await?;
+    }
+    Ok(())
+}
+
+pub async fn ignore(tx: &mut Tx, batch: &mut Batch, what: ObjectId, reason: &str) -> Result<String> {
+    match what {
+        ObjectId::Trigger(id) => {
+            let (trigger, _) = batch.cite(id)?;
+            batch.dispose(tx, &trigger, Disposition::Ignored, &headline(reason, 300)).await?;
+        }
+        ObjectId::Ticket(id) => {
+            let mut reports = batch.reports(id)?;
+            if reports.iter().any(|report| is_awaited(report)) {
+                refuse!("somebody waits for this report: pass it on with `reply`");
+            }
+            reports.iter_mut().for_each(|report| report.done.push(Disposition::Ignored));
+        }
+        other => refuse!("you cannot ignore {other}: {NOT_ADDRESSABLE}"),
+    }
+    Ok("Ignored.".into())
+}
+
+fn is_awaited(report: &Offered) -> bool {
+    let Subject::Report { ticket, stage } = &report.subject else { return false };
+    *stage == Stage::Asking || ticket.commit.is_some() || ticket.mandate.person.is_some()
+}
+
+/// A report goes out in the Worker's own words, and a sender hears that their message was not dealt with.
+pub async fn without_the_model(tx: &mut Tx, item: &Offered, why: &str) -> Result<()> {
+    let Some(trigger) = item.trigger() else { return relay(tx, item, &item.mail.threads, &item.mail.text).await };
+    tx.decide(trigger.id, Disposition::Undecided, why).await?;
+    let text =
+        format!("I could not deal with {}, and have started nothing. Please ask again. The cause: {why}", trigger.id);
+    outbox::notice(tx, trigger.thread, Some(trigger.id), &format!("{} undecided", trigger.id), &text).await
+}

@@ -1,0 +1,49 @@
+//! Which keys may work.
+
+use manyhands_protocol::key::Fingerprint;
+
+use crate::{
+    brain::Brain,
+    error::{Error, Result, not_found},
+    hints::Hint,
+    ids::{self, MachineId},
+    outbox,
+    states::{Purpose, Stage},
+    store::{
+        Conn, machines, spaces,
+        tickets::{self, OpenFilter},
+    },
+    ticket,
+};
+
+pub const MAX_PENDING: i64 = 200;
+/// Counted from when the key last dialled.
+pub const PENDING_EXPIRY_S: f64 = 24.0 * 3600.0;
+
+/// Without an owner the machine is shared.
+pub async fn approve(conn: &mut Conn, key: Fingerprint, owner: Option<&str>) -> Result<MachineId> {
+    let owner = owner.map(ids::name).transpose().map_err(Error::Refused)?;
+    machines::approve(conn, key, owner.as_deref(), PENDING_EXPIRY_S).await?.ok_or_else(|| {
+        Error::NotFound(format!(
+            "{key} is not waiting for approval: it is mistyped, has expired or was revoked. See `brain machines`"
+        ))
+    })
+}
+
+/// For good: the machine must join with a new key. Its socket closes, and its tickets end.
+pub async fn revoke(brain: &Brain, key: Fingerprint) -> Result<MachineId> {
+    let machine = machines::revoke(&mut *brain.db.conn().await?, key).await?.ok_or_else(|| not_found(key))?;
+    brain.hints.raise(Hint::Control);
+    let spaces = spaces::list(&mut *brain.db.conn().await?).await?;
+    for space in spaces {
+        let mut tx = brain.begin(space.id).await?;
+        let on_machine = OpenFilter { machine: Some(machine), ..OpenFilter::default() };
+        for mut ticket in tickets::open(&mut tx, space.id, on_machine).await? {
+            let note = format!("{} cannot go on, because its machine was revoked. Ask again to start over.", ticket.id);
+            outbox::tell(&mut tx, &ticket, Purpose::Result, "revoked", &note).await?;
+            ticket::end(&mut tx, &mut ticket, Stage::Blocked, Some(note)).await?;
+        }
+        tx.commit().await?;
+    }
+    Ok(machine)
+}

@@ -1,0 +1,64 @@
+//! Who is speaking and whether they ask for something: pure functions of a trigger and the Policy.
+
+use crate::{
+    policy::{Access, Mode, Policy, Rule, Strangers},
+    states::{Class, Sender},
+    store::triggers::Trigger,
+};
+
+#[derive(Debug)]
+pub struct Marks {
+    pub class: Class,
+    /// The sender, if a listed person.
+    pub person: Option<String>,
+    /// A listed bot, CI or a source token.
+    pub is_bot: bool,
+    pub reason: String,
+}
+
+pub fn mark(policy: &Policy, trigger: &Trigger) -> Marks {
+    let Trigger { source, account, .. } = trigger;
+    let other =
+        |class, is_bot, reason: &str| Marks { class, person: None, is_bot, reason: format!("{account} {reason}") };
+    let person = match trigger.sender {
+        Sender::Ourselves => return other(Class::Ignored, false, "is the agent itself"),
+        Sender::SourceToken => return other(Class::Inferred, true, "is a source token"),
+        _ if policy.lists_bot(source, account) => return other(Class::Inferred, true, "is a listed bot"),
+        Sender::Bot => return other(Class::Ignored, false, "is a bot that is not listed"),
+        Sender::Operator | Sender::Member => Some(policy.token_holder(account)),
+        Sender::Human => policy.person_with(source, account).map(|person| person.name()),
+    };
+    match person {
+        Some(person) if policy.access_of(person) == Access::None => other(Class::Ignored, false, "has no access"),
+        Some(person) => {
+            let (class, verb) =
+                if trigger.addressed { (Class::Explicit, "addressed") } else { (Class::Inferred, "did not address") };
+            Marks { class, person: Some(person.into()), is_bot: false, reason: format!("{person} {verb} the agent") }
+        }
+        None if policy.strangers == Strangers::Inferred => other(Class::Inferred, false, "is not listed"),
+        None => other(Class::Ignored, false, "is not listed"),
+    }
+}
+
+/// The rules under which the Assessor may judge a trigger, or why there are none.
+pub fn covering<'a>(policy: &'a Policy, trigger: &Trigger, marks: &Marks) -> Result<Vec<&'a Rule>, String> {
+    let authorizes = |who: &str| match who {
+        "anyone" => true,
+        "people" => marks.person.is_some(),
+        "bots" => marks.is_bot,
+        name => marks.person.as_deref() == Some(name) || marks.is_bot && trigger.account.to_lowercase() == name,
+    };
+    let covers = |rule: &&Rule| {
+        *rule.source == trigger.source
+            && rule.scope.covers(&trigger.thread_key)
+            && (rule.events.is_empty() || rule.events.iter().any(|event| event.is(&trigger.event)))
+            && rule.from.iter().any(|who| authorizes(who))
+    };
+    let rules: Vec<_> = policy.rules.iter().filter(covers).collect();
+    match marks.class {
+        Class::Ignored => Err(marks.reason.clone()),
+        _ if policy.mode == Mode::Off => Err(format!("{}, and the mode is `off`", marks.reason)),
+        _ if rules.is_empty() => Err(format!("{}, and no rule covers this", marks.reason)),
+        _ => Ok(rules),
+    }
+}

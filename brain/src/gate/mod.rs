@@ -1,0 +1,141 @@
+//! The fast path: code sends each stored trigger to a Worker, the Router, the Assessor or nowhere.
+
+mod command;
+pub mod mark;
+
+use mark::{Marks, covering, mark};
+
+use crate::{
+    brain::Brain,
+    error::Result,
+    hints::Hint,
+    space::Tx,
+    states::{Class, Disposition, InputState},
+    store::{
+        decisions::{self, Decision},
+        documents::{self, Kind},
+        inbox::Mail,
+        inputs, sessions,
+        tickets::{self, Ticket},
+        triggers::{self, Trigger},
+    },
+    ticket::steer::{self, Admission},
+    words,
+};
+
+const PER_TRANSACTION: usize = 50;
+
+/// One transaction for each space that has triggers waiting, so that a flood in one holds up no other.
+pub async fn pass(brain: &Brain) -> Result<()> {
+    let spaces = decisions::spaces_with_received(&mut *brain.db.conn().await?).await?;
+    for space in spaces {
+        let mut tx = brain.begin(space).await?;
+        let ids = decisions::received(&mut tx, space, PER_TRANSACTION as i64).await?;
+        if ids.len() == PER_TRANSACTION {
+            tx.hint(Hint::Gate);
+        }
+        let mut searchable = Vec::new();
+        for trigger in triggers::get_all(&mut tx, &ids).await? {
+            let marks = mark(&tx.policy, &trigger);
+            let trigger = Trigger { class: Some(marks.class), person: marks.person.clone(), ..trigger };
+            let route = route(&mut tx, &trigger, &marks).await?;
+            let decision = Decision {
+                outcome: route.outcome,
+                reason: &route.reason,
+                policy_version: tx.policy_version,
+                marks: Some((marks.class, marks.person.as_deref())),
+                rules: Some(&route.rules),
+            };
+            decisions::set(&mut tx, trigger.id, decision).await?;
+            if marks.class != Class::Ignored {
+                searchable.push((trigger.id.0, words::index_terms(&trigger.text)));
+            }
+        }
+        documents::put(&mut tx, space, Kind::Trigger, searchable).await?;
+        tx.commit().await?;
+    }
+    Ok(())
+}
+
+struct Route {
+    outcome: Disposition,
+    reason: String,
+    rules: Vec<String>,
+}
+
+impl Route {
+    fn new(outcome: Disposition, reason: String) -> Self {
+        Self { outcome, reason, rules: Vec::new() }
+    }
+}
+
+async fn route(tx: &mut Tx, trigger: &Trigger, marks: &Marks) -> Result<Route> {
+    if marks.class == Class::Ignored {
+        return Ok(Route::new(Disposition::Filtered, marks.reason.clone()));
+    }
+    // Only a trigger that has been through the gate before has a reason, and only such a one can have come back.
+    let came_back = !trigger.reason.is_empty()
+        && inputs::of_trigger(tx, trigger.id).await?.iter().any(|input| input.state == InputState::HandedBack);
+    if came_back {
+        return unclaimed(tx, trigger, marks, &trigger.reason).await;
+    }
+    if trigger.schedule.is_some() || (marks.person.is_none() && !marks.is_bot) {
+        return unclaimed(tx, trigger, marks, "").await;
+    }
+    let order = tickets::subscribed_to(tx, trigger.thread).await?;
+    let mut subscribed = tickets::get_all(tx, &order).await?;
+    subscribed.sort_by_key(|ticket| order.iter().position(|id| *id == ticket.id));
+    if let Some(person) = &marks.person
+        && let Some(route) = command::obey(tx, trigger, person, &subscribed).await?
+    {
+        return Ok(route);
+    }
+    match pass_through(tx, trigger, subscribed).await? {
+        Ok(route) => Ok(route),
+        Err(why) => unclaimed(tx, trigger, marks, &why).await,
+    }
+}
+
+/// Gives a follow-up to every open ticket of its thread or, with none open, to the one that ended last. The inner
+/// error says why no ticket took it.
+async fn pass_through(tx: &mut Tx, trigger: &Trigger, mut subscribed: Vec<Ticket>) -> Result<Result<Route, String>> {
+    subscribed.truncate(subscribed.iter().filter(|ticket| !ticket.stage.has_ended()).count().max(1));
+    let (mut takers, mut barred) = (Vec::new(), String::new());
+    for ticket in &mut subscribed {
+        match steer::admit(tx, ticket, trigger, trigger.class == Some(Class::Explicit)).await? {
+            Admission::Barred(why) => barred = why,
+            admission => {
+                steer::give(tx, ticket, trigger, admission).await?;
+                takers.push(ticket.id.to_string());
+            }
+        }
+    }
+    let reason = format!("a follow-up for {}", takers.join(", "));
+    Ok(if takers.is_empty() { Err(barred) } else { Ok(Route::new(Disposition::WithWorker, reason)) })
+}
+
+/// For a trigger that no ticket takes. `note` says why, if one might have.
+async fn unclaimed(tx: &mut Tx, trigger: &Trigger, marks: &Marks, note: &str) -> Result<Route> {
+    if marks.class == Class::Explicit {
+        return to_router(tx, trigger, note).await;
+    }
+    let policy = tx.policy.clone();
+    let rules = match covering(&policy, trigger, marks) {
+        Ok(rules) => rules.iter().map(|rule| rule.name().to_owned()).collect(),
+        Err(why) if note.is_empty() => return Ok(Route::new(Disposition::Filtered, why)),
+        Err(why) => return Ok(Route::new(Disposition::Filtered, format!("{note}; {why}"))),
+    };
+    let assessor = sessions::assessor_of(tx, trigger.space, trigger.thread).await?;
+    tx.send(assessor, Mail { trigger: Some(trigger.id), text: note, ..Mail::default() }).await?;
+    Ok(Route { outcome: Disposition::WithAssessor, reason: marks.reason.clone(), rules })
+}
+
+async fn to_router(tx: &mut Tx, trigger: &Trigger, note: &str) -> Result<Route> {
+    if trigger.class != Some(Class::Explicit) {
+        return Ok(Route::new(Disposition::Filtered, format!("it does not address the agent, and {note}")));
+    }
+    let mail = Mail { trigger: Some(trigger.id), threads: &[trigger.thread], text: note, ..Mail::default() };
+    tx.send(tx.router, mail).await?;
+    let reason = if note.is_empty() { format!("{} addressed the agent", trigger.author()) } else { note.into() };
+    Ok(Route::new(Disposition::WithRouter, reason))
+}

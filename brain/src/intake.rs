@@ -1,0 +1,33 @@
+//! Stores what comes in. It takes no lock and waits for nothing else; the gate looks at it afterwards.
+
+use crate::{
+    error::{Result, refuse},
+    mask::mask,
+    store::{
+        Conn,
+        triggers::{self, NewTrigger, Receipt},
+    },
+};
+
+/// The source of what is posted with a token.
+pub const API: &str = "api";
+
+pub const MAX_TEXT_BYTES: usize = 256 << 10;
+const MAX_KEY_BYTES: usize = 256;
+
+pub async fn receive(conn: &mut Conn, new: NewTrigger<'_>) -> Result<Receipt> {
+    if new.text.trim().is_empty() {
+        refuse!("`text` is empty");
+    }
+    if new.text.len() > MAX_TEXT_BYTES {
+        refuse!("`text` has {} bytes, and the limit is {MAX_TEXT_BYTES}", new.text.len());
+    }
+    for (field, value) in [("thread", Some(new.thread_key)), ("key", new.key), ("event", Some(new.event))] {
+        if value
+            .is_some_and(|value| value.is_empty() || value.len() > MAX_KEY_BYTES || value.contains(char::is_control))
+        {
+            refuse!("`{field}` must have 1 to {MAX_KEY_BYTES} bytes and no control characters");
+        }
+    }
+    Ok(triggers::insert(conn, &NewTrigger { text: &mask(new.text), ..new }).await?)
+}

@@ -1,0 +1,93 @@
+//! The hands whose sockets this replica holds.
+
+pub mod connection;
+pub mod handshake;
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use manyhands_protocol::{
+    action::{Action, Outcome},
+    message::{OpId, ToHand},
+};
+use tokio::sync::{Notify, mpsc, oneshot};
+
+use crate::ids::MachineId;
+
+pub struct Link {
+    epoch: i64,
+    outgoing: mpsc::UnboundedSender<ToHand>,
+    /// None once the connection is over.
+    waiting: Mutex<Option<HashMap<OpId, oneshot::Sender<Outcome>>>>,
+    takes_work: AtomicBool,
+    closing: Notify,
+}
+
+impl Link {
+    fn new(epoch: i64, takes_work: bool) -> (Arc<Self>, mpsc::UnboundedReceiver<ToHand>) {
+        let (outgoing, queue) = mpsc::unbounded_channel();
+        let waiting = Mutex::new(Some(HashMap::new()));
+        (Arc::new(Self { epoch, outgoing, waiting, takes_work: takes_work.into(), closing: Notify::new() }), queue)
+    }
+
+    pub fn takes_work(&self) -> bool {
+        self.takes_work.load(Ordering::Relaxed)
+    }
+
+    /// Whatever matters is sent again on the next connection, so a loss here is no error.
+    pub fn send(&self, message: ToHand) {
+        self.outgoing.send(message).ok();
+    }
+
+    /// None if the connection ends first.
+    pub async fn run(&self, op: OpId, action: Action, again: bool) -> Option<Outcome> {
+        let (done, outcome) = oneshot::channel();
+        self.waiting.lock().expect("not poisoned").as_mut()?.insert(op, done);
+        self.send(ToHand::Run { op, action, again });
+        outcome.await.ok()
+    }
+
+    fn finish(&self, op: OpId, outcome: Outcome) {
+        let waiter = self.waiting.lock().expect("not poisoned").as_mut().and_then(|waiting| waiting.remove(&op));
+        if let Some(waiter) = waiter {
+            waiter.send(outcome).ok();
+        }
+    }
+
+    pub fn close(&self) {
+        self.waiting.lock().expect("not poisoned").take();
+        self.closing.notify_one();
+    }
+}
+
+#[derive(Default)]
+pub struct Links(Mutex<HashMap<MachineId, Arc<Link>>>);
+
+impl Links {
+    pub fn get(&self, machine: MachineId) -> Option<Arc<Link>> {
+        self.0.lock().expect("not poisoned").get(&machine).cloned()
+    }
+
+    /// The newest connection wins.
+    fn insert(&self, machine: MachineId, link: &Arc<Link>) {
+        let mut links = self.0.lock().expect("not poisoned");
+        if links.get(&machine).is_some_and(|held| held.epoch > link.epoch) {
+            link.close();
+        } else if let Some(older) = links.insert(machine, link.clone()) {
+            older.close();
+        }
+    }
+
+    fn remove(&self, machine: MachineId, link: &Arc<Link>) {
+        let mut links = self.0.lock().expect("not poisoned");
+        if links.get(&machine).is_some_and(|held| Arc::ptr_eq(held, link)) {
+            links.remove(&machine);
+        }
+        link.close();
+    }
+}

@@ -1,0 +1,56 @@
+//! Putting a new version of the Policy in force.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::Policy;
+use crate::{
+    error::{Error, Result, refuse},
+    hints::Hint,
+    ids::TicketId,
+    space::Tx,
+    states::ParkedFor,
+    store::{
+        ledgers, sessions, spaces,
+        tickets::{self, OpenFilter},
+    },
+    ticket,
+};
+
+#[derive(Serialize)]
+pub struct Applied {
+    pub version: i32,
+    /// The tickets whose authority it took away.
+    pub parked: Vec<TicketId>,
+}
+
+pub fn parse(source: &str) -> Result<Policy> {
+    if source.trim_start_matches('\u{feff}').trim().is_empty() {
+        refuse!("the Policy is empty, which would drop every limit that it has; start from `brain policy show`");
+    }
+    Policy::parse(source).map_err(Error::Refused)
+}
+
+pub async fn apply(tx: &mut Tx, source: &str, operator: &str) -> Result<Applied> {
+    let space = tx.space;
+    tx.policy = Arc::new(parse(source)?);
+    tx.policy_version = spaces::add_policy(tx, space, source, operator).await?;
+    let mut parked = Vec::new();
+    for mut ticket in tickets::open(tx, space, OpenFilter::default()).await? {
+        if ticket.parked_for != Some(ParkedFor::Policy)
+            && let Err(why) = ticket::steer::upheld(tx, &ticket).await?
+        {
+            let note = format!("The Policy changed: {why}. Say \"continue\" to go on under your own authority.");
+            ticket::park(tx, &mut ticket, ParkedFor::Policy, &note).await?;
+            parked.push(ticket.id);
+        }
+    }
+    // A budget may have grown, and a repository may have become usable.
+    ledgers::forget_exhaustion(tx, space).await?;
+    sessions::wake_judges(tx, space).await?;
+    tx.restart_router().await?;
+    tx.hint(Hint::Sessions);
+    tx.hint(Hint::Placement);
+    Ok(Applied { version: tx.policy_version, parked })
+}

@@ -1,0 +1,293 @@
+//! The Policy: who may ask, which unasked work is wanted, and how much may be spent and said.
+
+pub mod apply;
+pub mod replay;
+mod values;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+pub use values::{Budget, Lower, Name, Paths, Scope, Source, Zone};
+
+use crate::settings::{self, duration, word};
+
+pub const MAX_BYTES: usize = 256 << 10;
+
+/// What a space starts with.
+pub const BUILT_IN: &str = include_str!("built_in.toml");
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    #[serde(deserialize_with = "word")]
+    pub mode: Mode,
+    #[serde(deserialize_with = "word")]
+    pub strangers: Strangers,
+    /// The repositories that the space may use. All, if unset.
+    repos: Option<Vec<Lower>>,
+    people: Vec<Person>,
+    bots: Vec<Bot>,
+    pub rules: Vec<Rule>,
+    pub budgets: Budgets,
+    pub attention: Attention,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    Off,
+    #[default]
+    Observe,
+    Auto,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Strangers {
+    #[default]
+    Ignored,
+    Inferred,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Access {
+    None,
+    ReadOnly,
+    Propose,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Person {
+    name: Spanned<Name>,
+    #[serde(default)]
+    accounts: BTreeMap<Source, Spanned<Lower>>,
+    #[serde(default = "propose", deserialize_with = "word")]
+    pub access: Access,
+    repos: Option<Vec<Lower>>,
+    pub email: Option<Lower>,
+    pub timezone: Option<Zone>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Bot {
+    source: Source,
+    account: Lower,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    name: Spanned<Name>,
+    pub source: Source,
+    /// Thread keys.
+    pub scope: Scope,
+    /// Every kind of event, if empty.
+    #[serde(default)]
+    pub events: Vec<Lower>,
+    /// Who can authorize: `people`, `bots`, `anyone`, or a person's or account's name.
+    #[serde(default = "people_and_bots")]
+    pub from: Vec<Lower>,
+    /// What qualifies, for the Assessor.
+    pub when: String,
+    pub repo: Option<Lower>,
+    #[serde(default = "read_only", deserialize_with = "word")]
+    pub access: Access,
+    #[serde(default)]
+    pub paths: Paths,
+    pub max_diff_lines: Option<u32>,
+    /// When the Worker must ask a person.
+    pub escalate: Option<String>,
+    /// The key of the thread that gets results, if not the trigger's own.
+    pub report_to: Option<String>,
+    #[serde(default)]
+    pub quiet: bool,
+    #[serde(default)]
+    pub budget: Budget,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Budgets {
+    pub ticket: Budget,
+    pub person_per_day: Budget,
+    pub day: Budget,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Attention {
+    pub words: std::num::NonZeroU16,
+    pub replies_per_hour: std::num::NonZeroU16,
+    #[serde(deserialize_with = "duration")]
+    pub remind_after: Duration,
+}
+
+impl Default for Attention {
+    fn default() -> Self {
+        let count = |number: u16| number.try_into().expect("not zero");
+        Self { words: count(100), replies_per_hour: count(30), remind_after: Duration::from_secs(4 * 3600) }
+    }
+}
+
+fn propose() -> Access {
+    Access::Propose
+}
+
+fn read_only() -> Access {
+    Access::ReadOnly
+}
+
+fn people_and_bots() -> Vec<Lower> {
+    vec![Lower::of("people"), Lower::of("bots")]
+}
+
+impl Person {
+    pub fn name(&self) -> &str {
+        self.name.get_ref()
+    }
+}
+
+impl Rule {
+    pub fn name(&self) -> &str {
+        self.name.get_ref()
+    }
+}
+
+impl Policy {
+    pub fn parse(source: &str) -> Result<Self, String> {
+        if source.len() > MAX_BYTES {
+            return Err(format!("the Policy has {} bytes, and the limit is {MAX_BYTES}", source.len()));
+        }
+        let policy: Self = settings::parse(source)?;
+        policy.check().map_err(|(span, message)| settings::at(source, span, &message))?;
+        Ok(policy)
+    }
+
+    /// What no single value shows to be wrong.
+    fn check(&self) -> Result<(), (std::ops::Range<usize>, String)> {
+        let people = self.people.iter().map(|person| (person.name.span(), format!("the person `{}`", person.name())));
+        let rules = self.rules.iter().map(|rule| (rule.name.span(), format!("the rule `{}`", rule.name())));
+        let accounts =
+            self.people.iter().flat_map(|person| &person.accounts).map(|(source, account)| {
+                (account.span(), format!("the {} account `{}`", &**source, &**account.get_ref()))
+            });
+        let mut seen = std::collections::HashSet::new();
+        if let Some((span, what)) = people.chain(rules).chain(accounts).find(|(_, what)| !seen.insert(what.clone())) {
+            return Err((span, format!("{what} is listed twice")));
+        }
+        for rule in &self.rules {
+            let fault = match rule {
+                _ if rule.when.trim().is_empty() => "needs a `when` that says which events qualify",
+                _ if rule.from.is_empty() => "has an empty `from`, so nobody could set it off",
+                Rule { access: Access::None, .. } => "needs the access `read-only` or `propose`",
+                Rule { quiet: true, access: Access::ReadOnly, .. } => {
+                    "is quiet and read-only, so nobody would hear of it"
+                }
+                Rule { repo: Some(repo), .. } if !self.permits(None, repo) => {
+                    "names a repository that is not in `repos`"
+                }
+                Rule { report_to: Some(key), .. } if key.trim().is_empty() => "has an empty `report_to`",
+                _ => continue,
+            };
+            return Err((rule.name.span(), format!("the rule `{}` {fault}", rule.name())));
+        }
+        Ok(())
+    }
+
+    pub fn person(&self, name: &str) -> Option<&Person> {
+        self.people.iter().find(|person| person.name() == name)
+    }
+
+    pub fn person_with(&self, source: &str, account: &str) -> Option<&Person> {
+        self.people.iter().find(|person| person.accounts.get(source).is_some_and(|own| own.get_ref().is(account)))
+    }
+
+    /// The person behind a token. Its name is theirs, unless it is listed as somebody's account.
+    pub fn token_holder<'a>(&'a self, token_name: &'a str) -> &'a str {
+        self.person_with(crate::intake::API, token_name).map_or(token_name, Person::name)
+    }
+
+    pub fn lists_bot(&self, source: &str, account: &str) -> bool {
+        self.bots.iter().any(|bot| &*bot.source == source && bot.account.is(account))
+    }
+
+    pub fn rule(&self, name: &str) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.name().eq_ignore_ascii_case(name.trim()))
+    }
+
+    pub fn access_of(&self, person: &str) -> Access {
+        self.person(person).map_or(Access::Propose, |person| person.access)
+    }
+
+    /// Whether the space, and the person if there is one, may use a repository.
+    pub fn permits(&self, person: Option<&str>, repo: &str) -> bool {
+        let own = person.and_then(|name| self.person(name)).and_then(|person| person.repos.as_ref());
+        [self.repos.as_ref(), own].into_iter().flatten().all(|list| list.iter().any(|listed| listed.is(repo)))
+    }
+
+    pub fn word_cap(&self) -> usize {
+        self.attention.words.get().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const RULE: &str = "[[rules]]\nname = 'a'\nsource = 'api'\nscope = ['*']\nwhen = 'always'\n";
+
+    #[test]
+    fn the_built_in_policy_states_the_defaults_and_its_examples_parse() {
+        let (stated, unstated) = (Policy::parse(BUILT_IN).unwrap(), Policy::default());
+        assert_eq!(
+            format!("{:?}", (stated.mode, &stated.attention)),
+            format!("{:?}", (unstated.mode, &unstated.attention))
+        );
+        assert_eq!(crate::budget::limits(&stated), crate::budget::limits(&unstated));
+        let examples = Policy::parse(&BUILT_IN.replace("\n#> ", "\n")).unwrap();
+        assert_eq!((examples.rules.len(), examples.people.len()), (2, 1));
+    }
+
+    #[test]
+    fn a_file_as_people_save_it_means_the_same() {
+        let source = "\u{feff}mode = ' Auto'\r\n[[people]]\r\nname = 'Ada '\r\naccess = 'Read_Only'\r\naccounts = { GitHub = 'ADA' }\r\n";
+        let policy = Policy::parse(source).unwrap();
+        assert_eq!((policy.mode, policy.access_of("ada")), (Mode::Auto, Access::ReadOnly));
+        assert_eq!(policy.person_with("github", "Ada").map(Person::name), Some("ada"));
+    }
+
+    #[test]
+    fn errors_point_at_the_line() {
+        for (source, start) in [
+            ("\nmode = 'automatic'".into(), "line 2: unknown variant `automatic`"),
+            ("[attention]\nword = 5".into(), "line 2: unknown field `word`"),
+            ("[budgets]\nday = { tokens = -1 }".into(), "line 2: "),
+            ("[[people]]\nname = 'a'\ntimezone = 'Mars/Base'".into(), "line 3: `Mars/Base` is not a time zone"),
+            (format!("{RULE}{RULE}"), "line 7: the rule `a` is listed twice"),
+            (format!("{RULE}paths = ['a[']"), "line 6: "),
+            (format!("{RULE}quiet = true"), "line 2: the rule `a` is quiet and read-only"),
+            (RULE.replace("api", "gihtub"), "line 3: `gihtub` is not a source"),
+        ] {
+            let error = Policy::parse(&source).unwrap_err();
+            assert!(error.starts_with(start), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_damaged_file_parses_or_names_a_line(at in 0usize..3000, cut in 0usize..40, put in "\\PC{0,4}") {
+            let mut chars: Vec<char> = BUILT_IN.replace("\n#> ", "\n").chars().collect();
+            let at = at % chars.len();
+            chars.splice(at..chars.len().min(at + cut), put.chars());
+            prop_assert!(Policy::parse(&String::from_iter(chars)).err().is_none_or(|error| error.starts_with("line ")));
+        }
+    }
+}

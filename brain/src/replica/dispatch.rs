@@ -1,0 +1,100 @@
+//! Claims runnable sessions and keeps this replica's tasks in step with its leases.
+
+use std::{collections::HashMap, sync::Arc};
+
+use manyhands_protocol::message::ToHand;
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::slots;
+use crate::{
+    brain::Brain,
+    desk::{Desk, assessor::Assessor, router::Router},
+    error::Result,
+    hints::Hint,
+    session::drive,
+    states::RoleName,
+    store::{
+        assignments,
+        leases::{self, Claimed, Lease},
+        machines,
+    },
+    worker::Worker,
+};
+
+/// A flood of chatter must leave the provider's rate limit to people's requests.
+const ASSESSORS_AT_ONCE: usize = 16;
+
+pub struct Dispatcher {
+    brain: Arc<Brain>,
+    tasks: JoinSet<()>,
+    running: HashMap<Lease, (RoleName, AbortHandle)>,
+}
+
+impl Dispatcher {
+    pub fn new(brain: Arc<Brain>) -> Self {
+        Self { brain, tasks: JoinSet::new(), running: HashMap::new() }
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            let result = tokio::select! {
+                () = self.brain.hints.wait(Hint::Control) => self.control().await,
+                () = self.brain.hints.wait(Hint::Sessions) => self.claim().await,
+                Some(_) = self.tasks.join_next() => self.claim().await,
+            };
+            if let Err(error) = result {
+                tracing::warn!("cannot dispatch sessions for now: {error}");
+            }
+        }
+    }
+
+    fn forget_finished(&mut self) {
+        while self.tasks.try_join_next().is_some() {}
+        self.running.retain(|_, (_, task)| !task.is_finished());
+    }
+
+    async fn claim(&mut self) -> Result<()> {
+        self.forget_finished();
+        let mut conn = self.brain.db.conn().await?;
+        let mut candidates = leases::candidates(&mut conn, self.brain.id).await?;
+        let linked = |machine| self.brain.links.get(machine).is_some_and(|link| link.takes_work());
+        candidates.retain(|candidate| candidate.machine.is_none_or(linked));
+        let assessors = self.running.values().filter(|(role, _)| *role == RoleName::Assessor).count();
+        let admitted = slots::admit(&candidates, ASSESSORS_AT_ONCE.saturating_sub(assessors));
+        if !admitted.is_empty() {
+            for claimed in leases::claim(&mut conn, self.brain.id, &admitted).await? {
+                self.start(claimed);
+            }
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, claimed: Claimed) {
+        let (brain, lease, role) = (self.brain.clone(), claimed.lease, claimed.role);
+        let task = match (role, claimed.ticket) {
+            (_, Some(ticket)) => self.tasks.spawn(drive(brain, claimed, Worker::new(ticket))),
+            (RoleName::Router, None) => self.tasks.spawn(drive(brain, claimed, Desk::<Router>::default())),
+            (_, None) => self.tasks.spawn(drive(brain, claimed, Desk::<Assessor>::default())),
+        };
+        self.running.insert(lease, (role, task));
+    }
+
+    /// Cancels tasks whose lease is gone, frees leases whose task is gone, and passes stops and revocations on.
+    async fn control(&mut self) -> Result<()> {
+        self.forget_finished();
+        let (brain, mut conn) = (&self.brain, self.brain.db.conn().await?);
+        let held: std::collections::HashSet<_> = leases::held_by(&mut conn, brain.id).await?.into_iter().collect();
+        self.running.iter().filter(|(lease, _)| !held.contains(lease)).for_each(|(_, (_, task))| task.abort());
+        for &orphan in held.iter().filter(|lease| !self.running.contains_key(lease)) {
+            leases::abandon(&mut conn, orphan).await?;
+            brain.hints.raise(Hint::Sessions);
+        }
+        for (machine, op) in assignments::halts(&mut conn, brain.id, None).await? {
+            brain.links.get(machine).inspect(|link| link.send(ToHand::Halt(op)));
+        }
+        for machine in machines::revoked_but_linked(&mut conn, brain.id).await? {
+            brain.links.get(machine).inspect(|link| link.close());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! The closed sets of words that the database, the API and the tools share.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! states {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal),* $(,)? }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, sqlx::Type)]
+        #[sqlx(type_name = "text")]
+        $(#[$meta])*
+        pub enum $name {
+            $($(#[$doc])* #[serde(rename = $word)] #[sqlx(rename = $word)] $variant),*
+        }
+
+        impl $name {
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word),*
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+states!(#[derive(clap::ValueEnum)] TokenRole {
+    /// Everything, in every space
+    Operator = "operator",
+    /// Ask for work and read it, in one space
+    Member = "member",
+    /// Post triggers, which never count as a person's request
+    Source = "source",
+});
+
+states!(
+    /// What intake verified about a trigger's sender.
+    Sender {
+        Operator = "operator",
+        Member = "member",
+        SourceToken = "source",
+        /// An account that a service vouches for. The Policy says whether it is listed.
+        Human = "human",
+        Bot = "bot",
+        Ourselves = "ourselves",
+    }
+);
+
+impl From<TokenRole> for Sender {
+    fn from(role: TokenRole) -> Self {
+        match role {
+            TokenRole::Operator => Self::Operator,
+            TokenRole::Member => Self::Member,
+            TokenRole::Source => Self::SourceToken,
+        }
+    }
+}
+
+states!(Class { Explicit = "explicit", Inferred = "inferred", Ignored = "ignored" });
+
+states!(
+    /// Where a trigger is. The first four are on the way to one of the others.
+    Disposition {
+        Received = "received",
+        WithRouter = "with_router",
+        WithAssessor = "with_assessor",
+        WithWorker = "with_worker",
+        Filtered = "filtered",
+        Read = "read",
+        Opened = "opened",
+        Attached = "attached",
+        Answered = "answered",
+        Ignored = "ignored",
+        WouldAccept = "would_accept",
+        Stopped = "stopped",
+        Continued = "continued",
+        Remembered = "remembered",
+        Scheduled = "scheduled",
+        Undecided = "undecided",
+    }
+);
+
+impl Disposition {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Received | Self::WithRouter | Self::WithAssessor | Self::WithWorker)
+    }
+}
+
+states!(Stage {
+    WaitingForMachine = "waiting_for_machine",
+    Working = "working",
+    Asking = "asking",
+    Parked = "parked",
+    Done = "done",
+    Blocked = "blocked",
+    Dropped = "dropped",
+    Stopped = "stopped",
+});
+
+impl Stage {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Done | Self::Blocked | Self::Dropped | Self::Stopped)
+    }
+}
+
+states!(ParkedFor {
+    TicketBudget = "ticket_budget",
+    DailyBudget = "daily_budget",
+    Policy = "policy",
+    Fault = "fault",
+});
+
+states!(InputState { Unread = "unread", Read = "read", Answered = "answered", HandedBack = "handed_back" });
+
+states!(RoleName { Router = "router", Assessor = "assessor", Worker = "worker" });
+
+states!(Enrollment { Pending = "pending", Approved = "approved", Revoked = "revoked" });
+
+states!(
+    /// Why a post is worth a person's attention. Notices and reminders are written by code.
+    Purpose { Answer = "answer", Result = "result", Question = "question", Notice = "notice", Reminder = "reminder" }
+);

@@ -1,0 +1,156 @@
+//! A ticket's place on a machine: its workspace, its jobs, and a stop that is on its way there.
+
+use manyhands_protocol::message::{OpId, WorkspaceId};
+use sqlx::{Result, query, query_as, query_scalar};
+
+use super::Conn;
+use crate::ids::{JobId, MachineId, ReplicaId, SessionId, SpaceId, TicketId};
+
+pub async fn insert(conn: &mut Conn, ticket: TicketId, machine: MachineId, workspace: WorkspaceId) -> Result<()> {
+    query!(
+        "WITH placed AS (INSERT INTO assignments (ticket_id, machine_id, workspace) VALUES ($1, $2, $3))
+         UPDATE sessions SET machine_id = $2 WHERE ticket_id = $1 AND role = 'worker'",
+        ticket.0,
+        machine.0,
+        &workspace.0
+    )
+    .execute(conn)
+    .await
+    .map(drop)
+}
+
+pub struct Assignment {
+    pub machine: MachineId,
+    pub workspace: WorkspaceId,
+    /// The clone's path and what a Worker is told of it, once the workspace is open.
+    pub opened: Option<(String, String)>,
+}
+
+pub async fn get(conn: &mut Conn, ticket: TicketId) -> Result<Assignment> {
+    query!(
+        r#"SELECT machine_id, workspace AS "workspace: [u8; 16]", root, briefing FROM assignments WHERE ticket_id = $1"#,
+        ticket.0
+    )
+    .map(|row| Assignment {
+        machine: row.machine_id,
+        workspace: WorkspaceId(row.workspace),
+        opened: row.root.zip(row.briefing),
+    })
+    .fetch_one(conn)
+    .await
+}
+
+pub async fn set_opened(conn: &mut Conn, ticket: TicketId, branch: &str, root: &str, briefing: &str) -> Result<()> {
+    query!(
+        "UPDATE assignments SET branch = $2, root = $3, briefing = $4 WHERE ticket_id = $1",
+        ticket.0,
+        branch,
+        root,
+        briefing
+    )
+    .execute(conn)
+    .await
+    .map(drop)
+}
+
+pub async fn set_delivered(conn: &mut Conn, ticket: TicketId, branch: &str, commit: &str) -> Result<()> {
+    query!("UPDATE assignments SET branch = $2, commit = $3 WHERE ticket_id = $1", ticket.0, branch, commit)
+        .execute(conn)
+        .await
+        .map(drop)
+}
+
+pub struct Occupant {
+    pub space: SpaceId,
+    pub ticket: TicketId,
+    pub session: SessionId,
+}
+
+/// A machine can speak only of its own workspaces.
+pub async fn occupant(conn: &mut Conn, machine: MachineId, workspace: WorkspaceId) -> Result<Option<Occupant>> {
+    query_as!(
+        Occupant,
+        "SELECT s.space_id AS space, a.ticket_id AS ticket, s.id AS session
+         FROM assignments a JOIN sessions s ON s.ticket_id = a.ticket_id AND s.role = 'worker'
+         WHERE a.machine_id = $1 AND a.workspace = $2",
+        machine.0,
+        &workspace.0
+    )
+    .fetch_optional(conn)
+    .await
+}
+
+/// Returns the jobs that this ends.
+pub async fn request_halt(conn: &mut Conn, ticket: TicketId, through: i64) -> Result<Vec<JobId>> {
+    query_scalar!(
+        r#"WITH asked AS (UPDATE assignments SET halt_through = $2, halt_pending = true WHERE ticket_id = $1)
+           UPDATE jobs SET running = false WHERE ticket_id = $1 AND running RETURNING seq AS "job: JobId""#,
+        ticket.0,
+        through
+    )
+    .fetch_all(conn)
+    .await
+}
+
+/// The unconfirmed halts of one machine, or of all whose socket `replica` holds.
+pub async fn halts(conn: &mut Conn, replica: ReplicaId, machine: Option<MachineId>) -> Result<Vec<(MachineId, OpId)>> {
+    query!(
+        r#"SELECT a.machine_id, a.workspace AS "workspace: [u8; 16]", a.halt_through AS through
+           FROM assignments a JOIN machines m ON m.id = a.machine_id
+           WHERE a.halt_pending AND m.replica_id = $1 AND m.id = coalesce($2, m.id)"#,
+        replica.0,
+        machine.map(i64::from)
+    )
+    .map(|row| (row.machine_id, OpId { workspace: WorkspaceId(row.workspace), seq: row.through as u64 }))
+    .fetch_all(conn)
+    .await
+}
+
+pub async fn confirm_halt(conn: &mut Conn, machine: MachineId, op: OpId) -> Result<()> {
+    query!(
+        "UPDATE assignments SET halt_pending = false WHERE machine_id = $1 AND workspace = $2 AND halt_through = $3",
+        machine.0,
+        &op.workspace.0,
+        op.seq as i64
+    )
+    .execute(conn)
+    .await
+    .map(drop)
+}
+
+/// Records a job's start or end, which can arrive in either order. Returns whether that was news.
+pub async fn set_job(conn: &mut Conn, ticket: TicketId, job: JobId, running: bool) -> Result<bool> {
+    let result = query!(
+        "INSERT INTO jobs SELECT $1, $2, machine_id, $3 AND $2 > halt_through FROM assignments WHERE ticket_id = $1
+         ON CONFLICT (ticket_id, seq) DO UPDATE SET running = false WHERE jobs.running AND NOT $3",
+        ticket.0,
+        job.0,
+        running
+    )
+    .execute(conn)
+    .await?;
+    Ok(result.rows_affected() > 0)
+}
+
+pub async fn running_jobs(conn: &mut Conn, ticket: TicketId) -> Result<Vec<JobId>> {
+    query_scalar!(r#"SELECT seq AS "job: JobId" FROM jobs WHERE ticket_id = $1 AND running ORDER BY seq"#, ticket.0)
+        .fetch_all(conn)
+        .await
+}
+
+/// Returns whether the notice is new.
+pub async fn record_notice(conn: &mut Conn, ticket: TicketId, number: i64) -> Result<bool> {
+    let result =
+        query!("UPDATE assignments SET last_notice = $2 WHERE ticket_id = $1 AND last_notice < $2", ticket.0, number)
+            .execute(conn)
+            .await?;
+    Ok(result.rows_affected() > 0)
+}
+
+/// For a job that the Worker has stopped itself.
+pub async fn forget_job(conn: &mut Conn, ticket: TicketId, job: JobId) -> Result<()> {
+    query!("UPDATE jobs SET running = false WHERE ticket_id = $1 AND seq = $2", ticket.0, job.0)
+        .execute(conn)
+        .await
+        .map(drop)
+}

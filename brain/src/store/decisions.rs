@@ -1,0 +1,133 @@
+//! What became of each trigger.
+
+use serde::Serialize;
+use sqlx::{Result, query, query_as, query_scalar};
+
+use super::Conn;
+use crate::{
+    ids::{SpaceId, TriggerId},
+    states::{Class, Disposition},
+};
+
+pub async fn spaces_with_received(conn: &mut Conn) -> Result<Vec<SpaceId>> {
+    query_scalar!(
+        "SELECT id FROM spaces s WHERE EXISTS (SELECT FROM decisions WHERE space_id = s.id AND outcome = 'received')"
+    )
+    .fetch_all(conn)
+    .await
+}
+
+pub async fn received(conn: &mut Conn, space: SpaceId, limit: i64) -> Result<Vec<TriggerId>> {
+    query_scalar!(
+        "SELECT trigger_id FROM decisions WHERE space_id = $1 AND outcome = 'received' ORDER BY trigger_id LIMIT $2",
+        space.0,
+        limit
+    )
+    .fetch_all(conn)
+    .await
+}
+
+/// A Decision as it is written. What is None stays as it was.
+pub struct Decision<'a> {
+    pub outcome: Disposition,
+    pub reason: &'a str,
+    pub policy_version: i32,
+    pub marks: Option<(Class, Option<&'a str>)>,
+    pub rules: Option<&'a [String]>,
+}
+
+pub async fn set(conn: &mut Conn, trigger: TriggerId, decision: Decision<'_>) -> Result<()> {
+    query!(
+        "UPDATE decisions SET outcome = $2, reason = $3, policy_version = $4, class = coalesce($5, class),
+                person = CASE WHEN $5 IS NULL THEN person ELSE $6 END, rules = coalesce($7, rules)
+         WHERE trigger_id = $1",
+        trigger.0,
+        decision.outcome.as_str(),
+        decision.reason,
+        decision.policy_version,
+        decision.marks.map(|(class, _)| class.as_str()),
+        decision.marks.and_then(|(_, person)| person),
+        decision.rules
+    )
+    .execute(conn)
+    .await
+    .map(drop)
+}
+
+pub async fn set_rule(conn: &mut Conn, trigger: TriggerId, rule: &str) -> Result<()> {
+    query!("UPDATE decisions SET rules = ARRAY[$2] WHERE trigger_id = $1", trigger.0, rule)
+        .execute(conn)
+        .await
+        .map(drop)
+}
+
+pub async fn label(conn: &mut Conn, trigger: TriggerId, is_right: bool) -> Result<()> {
+    query!("UPDATE decisions SET is_right = $2 WHERE trigger_id = $1", trigger.0, is_right)
+        .execute(conn)
+        .await
+        .map(drop)
+}
+
+/// Newest first.
+pub async fn list(
+    conn: &mut Conn,
+    space: SpaceId,
+    outcome: Option<Disposition>,
+    before: i64,
+    limit: i64,
+) -> Result<Vec<TriggerId>> {
+    query_scalar!(
+        "SELECT trigger_id FROM decisions WHERE space_id = $1 AND outcome = coalesce($2, outcome) AND trigger_id < $3
+         ORDER BY trigger_id DESC LIMIT $4",
+        space.0,
+        outcome.map(Disposition::as_str),
+        before,
+        limit
+    )
+    .fetch_all(conn)
+    .await
+}
+
+/// The newest explicit triggers that have been dealt with.
+pub async fn latest_exchanges(conn: &mut Conn, space: SpaceId, limit: i64) -> Result<Vec<TriggerId>> {
+    query_scalar!(
+        "SELECT trigger_id FROM decisions WHERE space_id = $1 AND class = 'explicit' AND outcome <> 'with_router'
+         ORDER BY trigger_id DESC LIMIT $2",
+        space.0,
+        limit
+    )
+    .fetch_all(conn)
+    .await
+}
+
+#[derive(Serialize)]
+pub struct RuleScore {
+    pub rule: String,
+    pub accepted: i64,
+    pub accepted_right: i64,
+    pub accepted_wrong: i64,
+    /// Right among the labelled acceptances.
+    pub precision: Option<f64>,
+    pub ignored: i64,
+    pub ignored_right: i64,
+    pub ignored_wrong: i64,
+}
+
+pub async fn scores(conn: &mut Conn, space: SpaceId) -> Result<Vec<RuleScore>> {
+    query_as!(
+        RuleScore,
+        r#"SELECT rule AS "rule!", count(*) FILTER (WHERE accepted) AS "accepted!",
+                  count(*) FILTER (WHERE accepted AND is_right) AS "accepted_right!",
+                  count(*) FILTER (WHERE accepted AND NOT is_right) AS "accepted_wrong!",
+                  (avg(is_right::int) FILTER (WHERE accepted))::float8 AS precision,
+                  count(*) FILTER (WHERE NOT accepted) AS "ignored!",
+                  count(*) FILTER (WHERE NOT accepted AND is_right) AS "ignored_right!",
+                  count(*) FILTER (WHERE NOT accepted AND NOT is_right) AS "ignored_wrong!"
+           FROM (SELECT unnest(rules) AS rule, outcome <> 'ignored' AS accepted, is_right FROM decisions
+                 WHERE space_id = $1 AND rules <> '{}' AND outcome IN ('would_accept', 'opened', 'ignored')) judged
+           GROUP BY rule ORDER BY rule"#,
+        space.0
+    )
+    .fetch_all(conn)
+    .await
+}

@@ -1,0 +1,98 @@
+//! All SQL, a file for each group of tables. Nothing here decides anything.
+
+pub mod assignments;
+pub mod decisions;
+pub mod documents;
+pub mod inbox;
+pub mod inputs;
+pub mod leases;
+pub mod ledgers;
+pub mod machines;
+pub mod memories;
+pub mod posts;
+pub mod replicas;
+pub mod schedules;
+pub mod sessions;
+pub mod spaces;
+pub mod tickets;
+pub mod tokens;
+pub mod triggers;
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use sqlx::{
+    ConnectOptions, Connection, PgPool, Postgres, Transaction,
+    migrate::MigrateError,
+    pool::PoolConnection,
+    postgres::{PgConnectOptions, PgPoolOptions},
+};
+
+pub type Conn = sqlx::PgConnection;
+pub type Time = chrono::DateTime<chrono::Utc>;
+
+const CONNECTIONS: u32 = 16;
+
+#[derive(Clone)]
+pub struct Db {
+    pool: PgPool,
+    /// For the heartbeat and the listener, which must not queue behind work.
+    reserve: PgPool,
+}
+
+impl Db {
+    /// Connects and brings the schema up to date.
+    pub async fn open(url: &str) -> anyhow::Result<Self> {
+        let options: PgConnectOptions =
+            url.trim().parse().context("DATABASE_URL should look like postgres://USER:PASSWORD@HOST/DATABASE")?;
+        let options = options.application_name("manyhands").disable_statement_logging();
+        let mut conn = options.connect().await.context("cannot connect to the database at DATABASE_URL")?;
+        let encoding =
+            sqlx::query_scalar!(r#"SELECT current_setting('server_encoding') AS "name!""#).fetch_one(&mut conn).await?;
+        ensure!(encoding == "UTF8", "the database's encoding is {encoding}; create it with ENCODING 'UTF8'");
+        match sqlx::migrate!().run(&mut conn).await {
+            Err(MigrateError::VersionMissing(version)) => {
+                anyhow::bail!("a newer brain wrote this database (schema {version}): upgrade this one")
+            }
+            result => result.context("cannot migrate the database")?,
+        }
+        conn.close().await?;
+        let pool = |size| {
+            PgPoolOptions::new()
+                .max_connections(size)
+                .acquire_timeout(Duration::from_secs(10))
+                .test_before_acquire(false)
+                .connect_lazy_with(options.clone())
+        };
+        Ok(Self { pool: pool(CONNECTIONS), reserve: pool(2) })
+    }
+
+    pub async fn conn(&self) -> sqlx::Result<PoolConnection<Postgres>> {
+        self.pool.acquire().await
+    }
+
+    pub async fn begin(&self) -> sqlx::Result<Transaction<'static, Postgres>> {
+        self.pool.begin().await
+    }
+
+    /// A read-only transaction whose queries all see one moment.
+    pub async fn snapshot(&self) -> sqlx::Result<Transaction<'static, Postgres>> {
+        self.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await
+    }
+}
+
+pub async fn now(conn: &mut Conn) -> sqlx::Result<Time> {
+    sqlx::query_scalar!(r#"SELECT clock() AS "now!""#).fetch_one(conn).await
+}
+
+fn numbers<T: Copy + Into<i64>>(ids: &[T]) -> Vec<i64> {
+    ids.iter().map(|&id| id.into()).collect()
+}
+
+pub async fn savepoint(conn: &mut Conn) -> sqlx::Result<()> {
+    sqlx::raw_sql("SAVEPOINT tool").execute(conn).await.map(drop)
+}
+
+pub async fn undo_to_savepoint(conn: &mut Conn) -> sqlx::Result<()> {
+    sqlx::raw_sql("ROLLBACK TO tool").execute(conn).await.map(drop)
+}

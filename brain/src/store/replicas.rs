@@ -1,0 +1,73 @@
+//! Which replicas are alive, the hints that they pass, and the holds that bind them all.
+
+use sqlx::{Result, postgres::PgListener, query, query_scalar};
+
+use super::{Conn, Db, Time};
+use crate::ids::ReplicaId;
+
+pub async fn register(conn: &mut Conn, lease_s: f64) -> Result<ReplicaId> {
+    query_scalar!(
+        "WITH gone AS (DELETE FROM replicas WHERE alive_until < now() - interval '1 day')
+         INSERT INTO replicas (alive_until) VALUES (now() + make_interval(secs => $1)) RETURNING id",
+        lease_s
+    )
+    .fetch_one(conn)
+    .await
+}
+
+/// Renews all of a replica's leases at once. Returns whether another replica is alive.
+pub async fn heartbeat(db: &Db, replica: ReplicaId, lease_s: f64) -> Result<bool> {
+    query_scalar!(
+        r#"WITH beat AS (
+               INSERT INTO replicas (id, alive_until) OVERRIDING SYSTEM VALUE
+               VALUES ($1, now() + make_interval(secs => $2))
+               ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until)
+           SELECT EXISTS (SELECT FROM replicas WHERE id <> $1 AND alive_until > now()) AS "others!""#,
+        replica.0,
+        lease_s
+    )
+    .fetch_one(&db.reserve)
+    .await
+}
+
+pub async fn notify(conn: &mut Conn, payload: &str) -> Result<()> {
+    query!("SELECT FROM pg_notify('manyhands', $1)", payload).execute(conn).await.map(drop)
+}
+
+pub async fn listen(db: &Db) -> Result<PgListener> {
+    let mut listener = PgListener::connect_with(&db.reserve).await?;
+    listener.listen("manyhands").await?;
+    Ok(listener)
+}
+
+/// A hold is only ever lengthened.
+pub async fn hold(conn: &mut Conn, name: &str, until: Time) -> Result<()> {
+    query!(
+        "INSERT INTO holds VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET until = greatest(holds.until, $2)",
+        name,
+        until
+    )
+    .execute(conn)
+    .await
+    .map(drop)
+}
+
+pub async fn set_paused(conn: &mut Conn, paused: bool) -> Result<()> {
+    query!(
+        "WITH lift AS (DELETE FROM holds WHERE name = 'pause' AND NOT $1)
+         INSERT INTO holds SELECT 'pause', '9999-01-01' WHERE $1 ON CONFLICT DO NOTHING",
+        paused
+    )
+    .execute(conn)
+    .await
+    .map(drop)
+}
+
+pub async fn is_paused(conn: &mut Conn) -> Result<bool> {
+    query_scalar!(r#"SELECT EXISTS (SELECT FROM holds WHERE name = 'pause') AS "paused!""#).fetch_one(conn).await
+}
+
+/// Frees a replica's leases at once.
+pub async fn retire(db: &Db, replica: ReplicaId) -> Result<()> {
+    query!("DELETE FROM replicas WHERE id = $1", replica.0).execute(&db.reserve).await.map(drop)
+}

@@ -1,0 +1,88 @@
+//! Spaces and the versions of their Policy.
+
+use serde::Serialize;
+use sqlx::{Result, query, query_as, query_scalar};
+
+use super::{Conn, Time};
+use crate::ids::{SessionId, SpaceId};
+
+pub struct Locked {
+    pub policy_version: i32,
+    pub router: SessionId,
+    pub now: Time,
+}
+
+/// The timeout frees the lock when the replica that holds it is frozen.
+pub async fn lock(conn: &mut Conn, space: SpaceId) -> Result<Locked> {
+    let row = query!(
+        r#"SELECT p.policy_version, s.id AS router, clock() AS "now!",
+                  set_config('idle_in_transaction_session_timeout', '4s', true)
+           FROM spaces p JOIN sessions s ON s.space_id = p.id AND s.role = 'router'
+           WHERE p.id = $1 FOR NO KEY UPDATE OF p"#,
+        space.0
+    )
+    .fetch_one(conn)
+    .await?;
+    Ok(Locked { policy_version: row.policy_version, router: row.router, now: row.now })
+}
+
+pub async fn by_name(conn: &mut Conn, name: &str) -> Result<Option<SpaceId>> {
+    query_scalar!("SELECT id FROM spaces WHERE name = $1", name).fetch_optional(conn).await
+}
+
+/// None if the name is taken.
+pub async fn create(conn: &mut Conn, name: &str) -> Result<Option<SpaceId>> {
+    query_scalar!(
+        "WITH space AS (INSERT INTO spaces (name) VALUES ($1) ON CONFLICT DO NOTHING RETURNING id)
+         INSERT INTO sessions (space_id, role) SELECT id, 'router' FROM space RETURNING space_id",
+        name
+    )
+    .fetch_optional(conn)
+    .await
+}
+
+#[derive(Serialize)]
+pub struct Space {
+    #[serde(skip)]
+    pub id: SpaceId,
+    pub name: String,
+    pub policy_version: i32,
+}
+
+pub async fn list(conn: &mut Conn) -> Result<Vec<Space>> {
+    query_as!(Space, "SELECT id, name, policy_version FROM spaces ORDER BY id").fetch_all(conn).await
+}
+
+#[derive(Serialize)]
+pub struct PolicyVersion {
+    pub version: i32,
+    pub source: String,
+    pub applied_by: String,
+    pub applied_at: Time,
+}
+
+/// The given version, or the newest.
+pub async fn policy(conn: &mut Conn, space: SpaceId, version: Option<i32>) -> Result<Option<PolicyVersion>> {
+    query_as!(
+        PolicyVersion,
+        "SELECT version, source, applied_by, applied_at FROM policies
+         WHERE space_id = $1 AND version = coalesce($2, version) ORDER BY version DESC LIMIT 1",
+        space.0,
+        version
+    )
+    .fetch_optional(conn)
+    .await
+}
+
+pub async fn add_policy(conn: &mut Conn, space: SpaceId, source: &str, applied_by: &str) -> Result<i32> {
+    query_scalar!(
+        "WITH space AS (UPDATE spaces SET policy_version = policy_version + 1 WHERE id = $1 RETURNING policy_version)
+         INSERT INTO policies (space_id, version, source, applied_by)
+         SELECT $1, policy_version, $2, $3 FROM space RETURNING version",
+        space.0,
+        source,
+        applied_by
+    )
+    .fetch_one(conn)
+    .await
+}

@@ -1,0 +1,66 @@
+//! Bearer tokens, of which only hashes are kept.
+
+use serde::Serialize;
+use sqlx::{Result, query, query_as, query_scalar};
+
+use super::{Conn, Time};
+use crate::{ids::SpaceId, states::TokenRole};
+
+pub struct Holder {
+    pub name: String,
+    pub role: TokenRole,
+    pub space: SpaceId,
+}
+
+pub async fn insert(conn: &mut Conn, hash: &[u8], holder: &Holder) -> Result<()> {
+    query!(
+        "INSERT INTO tokens (hash, name, role, space_id) VALUES ($1, $2, $3, $4)",
+        hash,
+        holder.name,
+        holder.role.as_str(),
+        holder.space.0
+    )
+    .execute(conn)
+    .await
+    .map(drop)
+}
+
+pub async fn holder(conn: &mut Conn, hash: &[u8]) -> Result<Option<Holder>> {
+    query_as!(Holder, "SELECT name, role, space_id AS space FROM tokens WHERE hash = $1", hash)
+        .fetch_optional(conn)
+        .await
+}
+
+/// The strongest role in which `name` still holds a person's token for the space.
+pub async fn role_of(conn: &mut Conn, space: SpaceId, name: &str) -> Result<Option<TokenRole>> {
+    query_scalar!(
+        "SELECT role FROM tokens WHERE name = $2 AND (role = 'operator' OR role = 'member' AND space_id = $1)
+         ORDER BY role = 'operator' DESC LIMIT 1",
+        space.0,
+        name
+    )
+    .fetch_optional(conn)
+    .await
+}
+
+#[derive(Serialize)]
+pub struct Token {
+    pub name: String,
+    pub role: TokenRole,
+    pub space: String,
+    pub created_at: Time,
+}
+
+pub async fn list(conn: &mut Conn) -> Result<Vec<Token>> {
+    query_as!(
+        Token,
+        "SELECT t.name, t.role, s.name AS space, t.created_at FROM tokens t JOIN spaces s ON s.id = t.space_id
+         ORDER BY t.name, t.created_at"
+    )
+    .fetch_all(conn)
+    .await
+}
+
+pub async fn delete(conn: &mut Conn, name: &str) -> Result<u64> {
+    Ok(query!("DELETE FROM tokens WHERE name = $1", name).execute(conn).await?.rows_affected())
+}

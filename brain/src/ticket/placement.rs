@@ -1,0 +1,141 @@
+//! Which machine a ticket runs on.
+
+use std::collections::HashSet;
+
+use manyhands_protocol::message::WorkspaceId;
+
+use crate::{
+    brain::Brain,
+    error::{Result, refuse},
+    ids::{MachineId, TicketId},
+    mandate::Mandate,
+    outbox,
+    policy::Policy,
+    space::Tx,
+    states::{Purpose, Stage},
+    store::{
+        assignments, inputs,
+        machines::{self, Machine},
+        tickets::{self, OpenFilter, Ticket},
+    },
+};
+
+/// How long a ticket waits before its requester is told: for a first machine, and for its own to come back.
+pub const TELL_UNPLACED_AFTER_S: f64 = 3.0;
+pub const TELL_OFFLINE_AFTER_S: f64 = 120.0;
+
+/// The person's own machine comes first, and then the shared one that is least busy for its size.
+fn choose<'a>(usable: &'a [Machine], repo: &str, wanted: Option<MachineId>) -> Option<(&'a Machine, &'a String)> {
+    usable
+        .iter()
+        .filter(|machine| machine.takes_work() && wanted.is_none_or(|id| id == machine.id))
+        .filter_map(|machine| Some((machine, machine.repos.iter().find(|name| name.eq_ignore_ascii_case(repo))?)))
+        .min_by_key(|(machine, _)| (machine.owner.is_none(), machine.load * 10_000 / i64::from(machine.slots.max(1))))
+}
+
+fn on_offer(policy: &Policy, person: Option<&str>, usable: &[Machine], wanted: Option<MachineId>) -> Vec<String> {
+    let offered = usable.iter().filter(|machine| wanted.is_none_or(|id| id == machine.id)).flat_map(|m| &m.repos);
+    let mut repos: Vec<_> = offered.filter(|repo| policy.permits(person, repo)).cloned().collect();
+    repos.sort_by_key(|repo| repo.to_lowercase());
+    repos.dedup_by(|a, b| a.eq_ignore_ascii_case(b));
+    repos
+}
+
+/// Checks a model's choice of repository and machine against what is on offer. With nothing on offer, any will wait.
+pub async fn resolve(
+    tx: &mut Tx,
+    person: Option<&str>,
+    repo: Option<&str>,
+    machine: Option<&str>,
+) -> Result<(Option<String>, Option<MachineId>)> {
+    let usable = machines::usable_by(tx, person).await?;
+    let wanted = match machine {
+        None => None,
+        Some(name) => match usable.iter().find(|m| name.parse() == Ok(m.id) || m.name.eq_ignore_ascii_case(name)) {
+            Some(machine) => Some(machine.id),
+            None => {
+                let known: Vec<_> = usable.iter().take(30).map(|m| format!("{} ({})", m.id, m.name)).collect();
+                refuse!("`{name}` is not a machine that this request may use. It may use: [{}]", known.join(", "))
+            }
+        },
+    };
+    let repos = on_offer(&tx.policy, person, &usable, wanted);
+    let repo = match (repo, &repos[..]) {
+        (asked, []) => asked.map(String::from),
+        (None, [only]) => Some(only.clone()),
+        (asked, _) => match repos.iter().find(|name| asked.is_some_and(|asked| name.eq_ignore_ascii_case(asked))) {
+            Some(name) => Some(name.clone()),
+            None => refuse!("`repo` must be one of: {}", crate::text::clip(&repos.join(", "), 2000)),
+        },
+    };
+    Ok((repo, wanted))
+}
+
+/// Returns false if the ticket goes on waiting.
+pub async fn place(tx: &mut Tx, ticket: &mut Ticket) -> Result<bool> {
+    let person = ticket.mandate.person.clone();
+    let usable = machines::usable_by(tx, person.as_deref()).await?;
+    let repos = match &ticket.mandate.repo {
+        Some(repo) => vec![repo.clone()],
+        None => on_offer(&tx.policy, person.as_deref(), &usable, ticket.wanted_machine),
+    };
+    let chosen = match &repos[..] {
+        [] => None,
+        [repo] => choose(&usable, repo, ticket.wanted_machine),
+        _ => return send_back(tx, ticket).await.map(|()| true),
+    };
+    let Some((machine, repo)) = chosen else { return Ok(false) };
+    if ticket.mandate.repo.as_ref() != Some(repo) {
+        ticket.mandate.0 = Mandate { repo: Some(repo.clone()), ..ticket.mandate.0.clone() };
+        tickets::add_mandate(tx, ticket.id, &ticket.mandate).await?;
+    }
+    assignments::insert(tx, ticket.id, machine.id, WorkspaceId::random()).await?;
+    ticket.machine = Some(machine.id);
+    super::resume(tx, ticket).await.map(|()| true)
+}
+
+/// The ticket was opened before any repository was on offer, and now there are several to choose from.
+async fn send_back(tx: &mut Tx, ticket: &mut Ticket) -> Result<()> {
+    let why = "several repositories are now on offer, so it must be opened again with one of them";
+    tickets::unsubscribe(tx, ticket.id).await?;
+    if inputs::of_trigger(tx, ticket.trigger).await?.iter().any(|input| input.ticket == ticket.id) {
+        super::steer::hand_back(tx, ticket, ticket.trigger, why).await?;
+    }
+    super::end(tx, ticket, Stage::Dropped, Some(format!("Dropped: {why}."))).await
+}
+
+/// Tries every ticket that waits, oldest first.
+pub async fn pass(brain: &Brain) -> Result<()> {
+    let spaces = tickets::spaces_with_unplaced(&mut *brain.db.conn().await?).await?;
+    for space in spaces {
+        let mut tx = brain.begin(space).await?;
+        let waiting = OpenFilter { stage: Some(Stage::WaitingForMachine), ..OpenFilter::default() };
+        let mut hopeless = HashSet::new();
+        for mut ticket in tickets::open(&mut tx, space, waiting).await?.into_iter().rev() {
+            let needs = (ticket.mandate.person.clone(), ticket.mandate.repo.clone(), ticket.wanted_machine);
+            if !hopeless.contains(&needs) && !place(&mut tx, &mut ticket).await? {
+                hopeless.insert(needs);
+            }
+        }
+        tx.commit().await?;
+    }
+    Ok(())
+}
+
+pub async fn tell_of_wait(tx: &mut Tx, id: TicketId) -> Result<()> {
+    let ticket = tx.ticket(id).await?;
+    let machine = match ticket.machine.or(ticket.wanted_machine) {
+        Some(machine) => machines::get(tx, machine).await?,
+        None => None,
+    };
+    let needed = match (machine, &ticket.mandate.repo) {
+        (Some(machine), _) => {
+            format!("{}: {}", machine.name, machine.unavailable.as_deref().unwrap_or("it is offline"))
+        }
+        (None, Some(repo)) => format!("a machine that offers {repo}; `brain machines` shows their state"),
+        (None, None) => "a machine: none that it may use offers a repository (`hand repo add`)".into(),
+    };
+    tickets::mark_told_of_wait(tx, id).await?;
+    let text = format!("{id} waits for {}. It will go on by itself.", needed.trim_end_matches('.'));
+    outbox::tell(tx, &ticket, Purpose::Notice, "waits", &text).await
+}

@@ -1,0 +1,99 @@
+//! Messages into a ticket that exists: who may instruct it, and what that does to its Mandate.
+
+use crate::{
+    error::{Result, refuse},
+    gate::mark::mark,
+    ids::TriggerId,
+    mandate::Mandate,
+    space::Tx,
+    states::{Class, Disposition, Enrollment, InputState, ParkedFor, Stage},
+    store::{
+        inbox::Mail,
+        inputs,
+        tickets::{self, Ticket},
+        triggers::Trigger,
+    },
+};
+
+pub enum Admission {
+    Instruction { successor: Option<Mandate> },
+    Evidence,
+    Barred(String),
+}
+
+/// What today's Policy grants in place of the ticket's Mandate, or why it grants less.
+pub async fn upheld(tx: &mut Tx, ticket: &Ticket) -> Result<Result<Mandate, String>> {
+    let ground = tx.trigger(ticket.mandate.trigger).await?;
+    Ok(ticket.mandate.upheld_by(&tx.policy, &ground))
+}
+
+/// The same Mandate, with its budget given once more.
+pub async fn with_more_budget(tx: &mut Tx, ticket: &Ticket) -> Result<Mandate> {
+    let more = upheld(tx, ticket).await?.map(|now| now.budget).unwrap_or_default();
+    Ok(Mandate { budget: ticket.mandate.budget + more, ..ticket.mandate.0.clone() })
+}
+
+/// Only a message that `asks` can put its sender's authority in place of the ticket's.
+pub async fn admit(tx: &mut Tx, ticket: &Ticket, trigger: &Trigger, asks: bool) -> Result<Admission> {
+    let (id, mandate, ended) = (ticket.id, &ticket.mandate, ticket.stage.has_ended());
+    let barred = |why: &str| Ok(Admission::Barred(format!("{id} cannot take it: {why}")));
+    if ticket.stage == Stage::Stopped || ticket.machine_state == Some(Enrollment::Revoked) {
+        return barred("it has ended for good");
+    }
+    if mark(&tx.policy, trigger).person.is_none() {
+        return if ended { barred("it has ended") } else { Ok(Admission::Evidence) };
+    }
+    let standing = upheld(tx, ticket).await?;
+    let own = Mandate::derive(&tx.policy, trigger, Class::Explicit, None, mandate.repo.as_deref());
+    let Some(own) = own.ok().filter(|own| own.access >= mandate.access || standing.is_err()) else {
+        return if asks || ended { barred("the sender has less authority") } else { Ok(Admission::Evidence) };
+    };
+    // A personal machine starts work only for its owner.
+    let may_use_machine = ticket.machine_owner.is_none() || ticket.machine_owner == own.person;
+    if ended && !may_use_machine {
+        return barred("it has ended, on another person's machine");
+    }
+    let widens = standing.is_err() || mandate.class == Class::Inferred || own.access > mandate.access;
+    if asks && widens && may_use_machine {
+        let budget = own.budget.zip(mandate.budget, i64::max);
+        return Ok(Admission::Instruction { successor: Some(Mandate { budget, ..own }) });
+    }
+    standing.map_or_else(|why| barred(&why), |_| Ok(Admission::Instruction { successor: None }))
+}
+
+/// Puts a trigger in the Worker's inbox. An instruction also wakes a ticket that waits for a person, unless what it
+/// waits for is budget.
+pub async fn give(tx: &mut Tx, ticket: &mut Ticket, trigger: &Trigger, admission: Admission) -> Result<()> {
+    let instruction = match admission {
+        Admission::Barred(why) => refuse!("{why}"),
+        Admission::Evidence => false,
+        Admission::Instruction { successor } => {
+            if let Some(successor) = successor {
+                tickets::add_mandate(tx, ticket.id, &successor).await?;
+                ticket.mandate.0 = successor;
+            }
+            true
+        }
+    };
+    let waits_for_a_person = ticket.stage.has_ended()
+        || ticket.stage == Stage::Asking
+        || matches!(ticket.parked_for, Some(ParkedFor::Policy | ParkedFor::Fault));
+    if instruction && waits_for_a_person {
+        super::resume(tx, ticket).await?;
+    }
+    tickets::subscribe(tx, ticket.id, trigger.thread).await?;
+    inputs::add(tx, ticket.id, trigger.id, instruction).await?;
+    // The spare slot is for work that has begun.
+    let urgent = instruction && ticket.branch.is_some();
+    tx.send(ticket.session, Mail { trigger: Some(trigger.id), urgent, ..Mail::default() }).await
+}
+
+/// Unless another ticket has it too, the trigger goes through the gate again, past all subscriptions.
+pub async fn hand_back(tx: &mut Tx, ticket: &Ticket, trigger: TriggerId, reason: &str) -> Result<()> {
+    inputs::mark_handed_back(tx, ticket.id, trigger).await?;
+    if inputs::of_trigger(tx, trigger).await?.iter().all(|input| input.state == InputState::HandedBack) {
+        let reason = format!("{} handed it back: {}", ticket.id, crate::text::headline(reason, 300));
+        tx.decide(trigger, Disposition::Received, &reason).await?;
+    }
+    Ok(())
+}

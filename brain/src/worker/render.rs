@@ -1,0 +1,105 @@
+//! What a hand reports, in the words that a model reads.
+
+use std::sync::LazyLock;
+
+use manyhands_protocol::action::{Excerpt, Exit, Finished, Lines, Opened, Outcome, Page};
+use regex::Regex;
+
+use crate::{ids::JobId, session::log::Answer, text};
+
+/// Colours and cursor movements cost tokens and mean nothing here.
+fn plain(bytes: &[u8]) -> String {
+    static ESCAPES: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)").expect("valid"));
+    ESCAPES.replace_all(&text::from_bytes(bytes), "").into_owned()
+}
+
+fn with_footer(body: &str, footer: &str) -> String {
+    let gap = if body.is_empty() || body.ends_with('\n') { "" } else { "\n" };
+    format!("{body}{gap}[{footer}]")
+}
+
+fn excerpt(job: JobId, Excerpt { head, skipped, tail }: &Excerpt) -> String {
+    if *skipped == 0 {
+        return plain(&[&head[..], tail].concat());
+    }
+    let cut = format!("{skipped} bytes cut; to see them, `job` can read {job} from offset {}", head.len());
+    format!("{}\n{}", with_footer(&plain(head), &cut), plain(tail))
+}
+
+fn exit(exit: &Exit) -> String {
+    match exit {
+        Exit::Code(code) => format!("exit code {code}"),
+        Exit::Signal(signal) => format!("ended by signal {signal}"),
+        Exit::TimedOut => "timed out and was ended, with all its processes".into(),
+        Exit::Stopped => "stopped, with all its processes".into(),
+        Exit::Lost(known) => format!("outcome unknown: {known}"),
+    }
+}
+
+pub fn job_end(job: JobId, end: &Finished) -> String {
+    format!(
+        "{job} has ended ({}). Its output, which is evidence:\n{}",
+        exit(&end.exit),
+        text::quote(&excerpt(job, &end.output))
+    )
+}
+
+fn page(Page { offset, bytes, total, exit: end }: &Page) -> String {
+    let next = offset.saturating_add(bytes.len() as u64);
+    let state = end.as_ref().map_or("still running".into(), exit);
+    with_footer(&plain(bytes), &format!("bytes {offset} to {next} of {total}; {state}"))
+}
+
+fn lines(lines: &Lines) -> String {
+    let (body, first) = (text::from_bytes(&lines.bytes), lines.first_line);
+    let rest = lines.next_line.map(|next| format!("; read on with offset {next}")).unwrap_or_default();
+    match lines.next_line {
+        _ if lines.cut => {
+            with_footer(&body, &format!("line {first} is too long to show whole; use `bash` for the rest{rest}"))
+        }
+        Some(next) => with_footer(
+            &body,
+            &format!("lines {first} to {} of a file of {} bytes{rest}", next.saturating_sub(1), lines.file_bytes),
+        ),
+        None if lines.file_bytes == 0 => "[the file is empty]".into(),
+        None if body.is_empty() => format!("[the file ends before line {first}]"),
+        None => body,
+    }
+}
+
+pub fn briefing(opened: &Opened, platform: &str) -> String {
+    let Opened { branch, base_branch, base_commit, root, notes } = opened;
+    let base = text::clip(base_commit, 12).replace('…', "");
+    let place = format!("Workspace: {root} ({platform}), on your branch {branch}, made from {base_branch} at {base}.");
+    text::Text::from([&[place], &notes[..]].concat().join("\n")).into()
+}
+
+/// `job` is the one that the call started or named.
+pub fn outcome(job: JobId, outcome: &Outcome) -> Answer {
+    Answer::ok(match outcome {
+        Outcome::Failed(why) => return Answer::failed(why),
+        Outcome::Unknown(known) => return Answer::failed(format!("outcome unknown: {known}")),
+        Outcome::Ahead => {
+            return Answer::failed(
+                "not run. The machine remembers later work on this ticket than this conversation does, probably \
+                 because the database was restored. Look at the files and at `git log` before you go on",
+            );
+        }
+        Outcome::Opened(_) => return Answer::failed("the machine gave an answer that does not fit this call"),
+        Outcome::Finished(end) => with_footer(&excerpt(job, &end.output), &exit(&end.exit)),
+        Outcome::Running(output) => {
+            let state =
+                format!("still running as {job}. You will be told when it ends; to wait, reply with no tool call");
+            with_footer(&excerpt(job, output), &state)
+        }
+        Outcome::Page(output) => page(output),
+        Outcome::Lines(read) => lines(read),
+        Outcome::Edited { line } => format!("Edited at line {line}."),
+        Outcome::Written { created } => if *created { "Created." } else { "Replaced." }.into(),
+        Outcome::Delivered(pushed) => format!(
+            "Pushed {} to {}. Against its base the branch changes {} file(s): +{} -{}.",
+            pushed.commit, pushed.branch, pushed.files, pushed.added, pushed.removed
+        ),
+    })
+}
