@@ -55,7 +55,7 @@ impl Proxy {
         F: Future<Output = io::Result<(u64, u64)>> + Send + 'static,
     {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
-        let (address, heads) = (listener.local_addr().expect("a bound address"), Arc::default());
+        let (address, heads) = (listener.local_addr().expect("a bound address"), Arc::<Mutex<Vec<String>>>::default());
         let shared = Arc::clone(&heads);
         let acceptor = tokio::spawn(async move {
             while let Ok((caller, _)) = listener.accept().await {
