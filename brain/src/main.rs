@@ -13,11 +13,7 @@ mod http;
 mod ids;
 mod intake;
 mod link;
-mod local {
-    pub fn data_dir() -> anyhow::Result<std::path::PathBuf> {
-        anyhow::bail!("there is no local brain")
-    }
-}
+mod local;
 mod mandate;
 mod mask;
 mod memory;

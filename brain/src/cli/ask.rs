@@ -68,7 +68,7 @@ pub async fn run(ask: Ask) -> anyhow::Result<ExitCode> {
     Ok(code.into())
 }
 
-fn shell_word(text: &str) -> String {
+pub fn shell_word(text: &str) -> String {
     let is_bare = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
     if is_bare { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

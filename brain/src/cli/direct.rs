@@ -26,12 +26,18 @@ pub struct Serve {
     listen: Option<String>,
 }
 
+impl Serve {
+    pub fn config(&self) -> anyhow::Result<Config> {
+        let config = Config::load(self.config.as_deref())?;
+        Ok(Config { listen: self.listen.clone().unwrap_or(config.listen), ..config })
+    }
+}
+
 const NO_DATABASE: &str =
     "set DATABASE_URL, such as postgres://USER:PASSWORD@HOST/DATABASE; `brain up` brings its own database";
 
 pub async fn serve(serve: Serve) -> anyhow::Result<()> {
-    let mut config = Config::load(serve.config.as_deref())?;
-    config.listen = serve.listen.unwrap_or(config.listen);
+    let config = serve.config()?;
     let db = Db::open(&env("DATABASE_URL").context(NO_DATABASE)?).await?;
     let (server, shutdown) = (Server::bind(config, db).await?, interrupted()?);
     print(&format!("listening on {}", server.listening_on()));

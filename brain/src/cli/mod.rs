@@ -7,6 +7,7 @@ mod direct;
 mod keeping;
 mod layout;
 mod policy;
+mod up;
 mod work;
 
 use std::process::ExitCode;
@@ -34,6 +35,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run everything on this machine: a private Postgres, a replica and an approved hand
+    Up(up::Up),
     /// Run one replica on the database at DATABASE_URL
     Serve(direct::Serve),
     /// Ask for work, or answer a question
@@ -117,12 +120,13 @@ enum Command {
 impl Cli {
     /// A client command has no use for more than one thread.
     pub fn is_server(&self) -> bool {
-        matches!(self.command, Command::Serve(_))
+        matches!(self.command, Command::Serve(_) | Command::Up(_))
     }
 
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
             Command::Ask(ask) => return ask::run(ask).await,
+            Command::Up(up) => return up::run(up).await,
             Command::Serve(serve) => direct::serve(serve).await,
             Command::Tickets { open, page } => work::tickets(open, page).await,
             Command::Show { id, page } => work::show(id, page).await,

@@ -1,0 +1,13 @@
+//! What `brain up` keeps and runs beside its replica: a data folder, a private Postgres and a hand.
+
+mod folder;
+mod hand;
+mod installed;
+mod postgres;
+mod programs;
+mod tether;
+
+pub use folder::{DataFolder, data_dir};
+pub use hand::LocalHand;
+pub use postgres::Postgres;
+pub use programs::as_typed;
