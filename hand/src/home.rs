@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use manyhands_protocol::message::WorkspaceId;
 
 /// The folder itself is watched for edits of the policy, so files that change often belong in a folder below it.
 #[derive(Clone)]
@@ -48,6 +49,26 @@ impl Home {
 
     pub fn workspaces(&self) -> PathBuf {
         self.0.join("workspaces")
+    }
+
+    pub fn workspace(&self, id: WorkspaceId) -> PathBuf {
+        self.workspaces().join(id.to_string())
+    }
+
+    pub fn warm(&self) -> PathBuf {
+        self.0.join("warm")
+    }
+
+    /// Takes a folder away at once, if there is one, and deletes it without holding up the daemon.
+    pub fn discard(&self, folder: &Path) -> io::Result<()> {
+        if folder.exists() {
+            let bin = self.scratch()?;
+            // Moving a folder writes in it, and a command may have made it read-only.
+            fs::set_permissions(folder, fs::Permissions::from_mode(0o700))?;
+            fs::rename(folder, bin.path().join("discarded"))?;
+            tokio::task::spawn_blocking(|| drop(bin));
+        }
+        Ok(())
     }
 
     /// A folder that goes when it is dropped, or else when the daemon next starts.

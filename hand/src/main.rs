@@ -8,6 +8,7 @@ mod home;
 mod journal;
 mod link;
 mod policy;
+mod project;
 mod runner;
 mod sandbox;
 mod workspace;

@@ -7,7 +7,7 @@ use manyhands_protocol::{address::BrainUrl, handshake::Verdict};
 
 use crate::{
     home::Home,
-    link::{self, Enrollment},
+    link::{self, Dialled, Enrollment},
     policy,
 };
 
@@ -32,7 +32,7 @@ pub async fn run(home: Home, args: Args) -> Result<()> {
     let name = args.name.or(before.map(|before| before.name)).unwrap_or_else(host_name);
     let enrollment = Enrollment::new(&args.url, name, ca)?;
     let key = link::key_or_new(&home)?;
-    let (mut socket, verdict) =
+    let Dialled { mut socket, verdict, .. } =
         link::dial(&enrollment, &key).await.with_context(|| format!("cannot join {}", args.url))?;
     let _ = socket.close(None).await;
 
@@ -41,7 +41,7 @@ pub async fn run(home: Home, args: Args) -> Result<()> {
         Verdict::Approved => "This machine is approved.".into(),
         Verdict::Pending => link::how_to_approve(&key),
         Verdict::Revoked => bail!(link::revoked(&home)),
-        Verdict::Refused { reason } => bail!("the brain refused this machine: {}", reason.escape_debug()),
+        Verdict::Refused { reason } => bail!(link::refused(&reason)),
     };
     enrollment.save(&home)?;
     policy::edit(&home, |_| Ok(()))?;

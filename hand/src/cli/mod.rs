@@ -1,9 +1,15 @@
 //! The command line: one file for each command.
 
+mod approve;
+mod attach;
+mod doctor;
 mod join;
+mod pause;
 mod repo;
 mod run;
+mod service;
 mod status;
+mod workspaces;
 
 use std::path::PathBuf;
 
@@ -34,9 +40,24 @@ enum Command {
     Repo(repo::Command),
     /// Show the link, the sandbox, the repositories and the workspaces
     Status(status::Args),
+    /// Try the link, the clock, the sandbox and each repository, and say how to fix what fails
+    Doctor,
+    /// Open a terminal in a ticket's sandbox
+    Attach(attach::Args),
+    /// See or approve a ticket's change to CI configuration
+    Approve(approve::Args),
+    /// List workspaces and their unpushed work
+    Workspaces(workspaces::Args),
+    /// Start nothing new, until `hand resume`
+    Pause,
+    /// End a pause
+    Resume,
+    /// Run the daemon under systemd or launchd
+    #[command(subcommand)]
+    Service(service::Command),
     /// The process inside a sandbox
     #[command(hide = true)]
-    Runner,
+    Runner { limits: String },
 }
 
 impl Cli {
@@ -47,9 +68,17 @@ impl Cli {
             Command::Run => block_on(run::run(home()?)),
             Command::Repo(command) => block_on(repo::run(home()?, command)),
             Command::Status(args) => block_on(status::run(home()?, args)),
-            Command::Runner => {
-                crate::runner::isolate()?;
-                block_on(crate::runner::serve())
+            Command::Doctor => block_on(doctor::run(home()?)),
+            Command::Attach(args) => block_on(attach::run(home()?, args)),
+            Command::Approve(args) => block_on(approve::run(home()?, args)),
+            Command::Workspaces(args) => block_on(workspaces::run(home()?, args)),
+            Command::Pause => pause::run(home()?, true),
+            Command::Resume => pause::run(home()?, false),
+            Command::Service(command) => service::run(home()?, command),
+            Command::Runner { limits } => {
+                let limits = serde_json::from_str(&limits)?;
+                crate::runner::isolate(&limits)?;
+                block_on(crate::runner::serve(limits))
             }
         }
     }
@@ -65,4 +94,13 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
     drop(entered);
     runtime.shutdown_background();
     result
+}
+
+/// Text from a sandbox, with nothing left in it that could steer a terminal or reorder what a person reads.
+fn printable(text: &str) -> String {
+    let show = |letter: char| match letter {
+        '\n' | '\t' | '\\' | '\'' | '"' => letter.to_string(),
+        _ => letter.escape_debug().to_string(),
+    };
+    text.chars().map(show).collect()
 }

@@ -12,6 +12,7 @@ use crate::{
     daemon::{Daemon, control},
     home::Home,
     link::{self, Enrollment},
+    workspace::cleanup,
 };
 
 pub async fn run(home: Home) -> Result<()> {
@@ -35,6 +36,7 @@ pub async fn run(home: Home) -> Result<()> {
 
     let daemon = Daemon::start(home).await?;
     spawn_local(control::serve(daemon.clone(), control::listen(&daemon.home)?));
+    spawn_local(cleanup::keep_tidy(daemon.clone()));
     let link = spawn_local(link::keep(daemon.clone()));
     tokio::select! {
         _ = interrupt.recv() => {}

@@ -1,6 +1,7 @@
 //! `hand status`
 
 use anyhow::Result;
+use manyhands_protocol::message::WorkspaceId;
 use serde_json::json;
 
 use crate::{
@@ -29,14 +30,15 @@ pub async fn run(home: Home, args: Args) -> Result<()> {
     };
     let repos: Vec<_> =
         live.as_ref().map_or_else(|| policy.repos.keys().cloned().collect(), |it| it.offer.repos.clone());
-    let records = Record::all(&home);
-    let is_active = |id: &String| live.as_ref().is_some_and(|live| live.active.contains(id));
+    let mut records = Record::all(&home);
+    records.retain(|(_, record)| record.has_clone);
+    let is_active = |id: &WorkspaceId| live.as_ref().is_some_and(|live| live.active.contains(id));
 
     if args.json {
         let workspaces = records.iter().map(|(id, record)| {
             json!({
-                "id": id, "ticket": record.ticket_name(), "repo": record.repo, "branch": record.branch,
-                "pushed": record.pushed, "active": is_active(id), "path": home.workspaces().join(id).join("clone"),
+                "id": id.to_string(), "ticket": record.ticket_name(), "repo": record.repo, "branch": record.branch,
+                "pushed": record.pushed, "active": is_active(id), "awaiting_approval": record.awaiting,
             })
         });
         let status = json!({
@@ -81,6 +83,9 @@ pub async fn run(home: Home, args: Args) -> Result<()> {
     for (id, record) in &records {
         let state = if is_active(id) { "active" } else { "resting" };
         row("Workspace", &format!("{}  {}  {}  {state}", record.ticket_name(), record.repo, record.branch));
+        if record.awaiting.is_some() {
+            row("", &format!("changes CI configuration, and waits for `hand approve {}`", record.ticket_name()));
+        }
     }
     Ok(())
 }

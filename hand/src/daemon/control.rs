@@ -10,7 +10,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use manyhands_protocol::{frame::Frame, message::Offer};
+use manyhands_protocol::{
+    frame::Frame,
+    message::{Offer, WorkspaceId},
+};
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -20,7 +23,13 @@ use tokio::{
 };
 
 use super::Daemon;
-use crate::{home::Home, link, sandbox::channel};
+use crate::{
+    delivery::approval,
+    home::Home,
+    link,
+    sandbox::channel::{self, TerminalSize},
+    workspace::{attach::Attachment, cleanup},
+};
 
 const SOCKET: &str = "control.sock";
 
@@ -28,9 +37,21 @@ const SOCKET: &str = "control.sock";
 pub enum Request {
     /// Answered with [`Status`] as JSON.
     Status,
+    /// This and the rest are answered with a [`Response`].
+    Approve(WorkspaceId, String),
+    Discard {
+        id: WorkspaceId,
+        had_work: bool,
+    },
+    /// With the value of `TERM`.
+    Attach(WorkspaceId, TerminalSize, String),
 }
 
+#[derive(Serialize, Deserialize)]
+struct Response(Result<(), String>);
+
 impl Frame for Request {}
+impl Frame for Response {}
 
 #[derive(Serialize, Deserialize)]
 pub struct Status {
@@ -38,7 +59,7 @@ pub struct Status {
     pub link: link::State,
     pub offer: Offer,
     /// Workspaces that have a sandbox.
-    pub active: Vec<String>,
+    pub active: Vec<WorkspaceId>,
 }
 
 /// A socket's path has about 100 bytes at most, so on Linux the folder is named by an open descriptor.
@@ -72,21 +93,45 @@ pub async fn serve(daemon: Rc<Daemon>, listener: UnixListener) {
 }
 
 async fn answer(daemon: Rc<Daemon>, mut stream: UnixStream) -> Result<()> {
+    let visit = |id| daemon.workspaces.visit(&daemon, id);
     match channel::receive(&mut stream).await? {
         Request::Status => {
             let status = Status {
                 pid: std::process::id(),
                 link: daemon.link.borrow().clone(),
                 offer: daemon.offer(),
-                active: daemon.workspaces.seated().iter().map(|workspace| workspace.id.to_string()).collect(),
+                active: daemon.workspaces.seated().iter().map(|workspace| workspace.id).collect(),
             };
             Ok(stream.write_all(&serde_json::to_vec(&status)?).await?)
+        }
+        Request::Approve(id, commit) => {
+            respond(&mut stream, visit(id).and_then(|workspace| approval::grant(&daemon, &workspace, &commit))).await
+        }
+        Request::Discard { id, had_work } => {
+            respond(&mut stream, async { cleanup::discard(&daemon, &*visit(id)?, had_work).await }.await).await
+        }
+        Request::Attach(id, size, term) => {
+            let attachment = async { Attachment::new(&daemon, &*visit(id)?).await }.await;
+            respond(&mut stream, attachment).await?.serve(&mut stream, size, term).await
         }
     }
 }
 
+async fn respond<T>(stream: &mut UnixStream, result: Result<T>) -> Result<T> {
+    let response = Response(result.as_ref().map(drop).map_err(|error| format!("{error:#}")));
+    stream.write_all(&channel::encode(&response)?).await?;
+    result
+}
+
+/// Has the daemon do something. The stream is for what follows.
+pub async fn command(home: &Home, wanted: &Request) -> Result<UnixStream> {
+    let mut stream = request(home, wanted).await?.context("the daemon is not running. Start it with `hand run`")?;
+    let Response(result) = channel::receive(&mut stream).await.context("the daemon gave no answer")?;
+    result.map(|()| stream).map_err(anyhow::Error::msg)
+}
+
 /// Nothing if no daemon runs.
-pub async fn request(home: &Home, request: &Request) -> Result<Option<UnixStream>> {
+async fn request(home: &Home, request: &Request) -> Result<Option<UnixStream>> {
     let (_folder, path) = address(home)?;
     let Ok(mut stream) = UnixStream::connect(path).await else { return Ok(None) };
     stream.write_all(&channel::encode(request)?).await?;

@@ -79,10 +79,13 @@ impl Daemon {
             };
             self.journal.note(Entry::Answered(op, digest, outcome));
         }
+        let known: Vec<_> = self.journal.ledger().workspaces().collect();
+        let removed = known.into_iter().filter(|id| !self.home.workspace(*id).exists());
         for op in jobs {
             let end = Output::recover(&self.home, op).unwrap_or_default().finished();
             self.journal.note(Entry::JobEnded(op, end));
         }
+        removed.for_each(|id| self.journal.note(Entry::Forgotten(id)));
     }
 
     pub fn policy(&self) -> Rc<Policy> {
@@ -181,7 +184,6 @@ impl Daemon {
     }
 
     /// Tells a workspace's Worker something, now or on the next connection.
-    #[expect(dead_code)]
     pub fn notice(&self, workspace: WorkspaceId, text: String) {
         let op = self.journal.ledger().next_notice(workspace);
         self.journal.note(Entry::Noticed(op, text.clone()));

@@ -20,7 +20,7 @@ use crate::{
 };
 
 const MOST_IN_FLIGHT: usize = 512;
-const MOST_WORKSPACES: usize = 10_000;
+const MOST_WORKSPACES: usize = 100_000;
 
 pub const INTERRUPTED: &str = "The hand stopped while this was under way, so it may have happened fully, in part or not \
     at all. It no longer runs and was not run again. The workspace's files survived: look at them before you repeat \
@@ -189,7 +189,7 @@ async fn perform(
         }
         Action::Open(open) => {
             let lease = enter(false).await?;
-            let opened = workspace.unless_halted(op.seq, Box::pin(workspace::open(&lease, op.seq, open))).await;
+            let opened = workspace.unless_halted(op.seq, Box::pin(workspace::open(&lease, open))).await;
             opened
                 .unwrap_or_else(|| bail!("The ticket was stopped while its workspace was being made."))
                 .map(Outcome::Opened)

@@ -16,6 +16,9 @@ pub struct Candidate<'a> {
     pub known: &'a [&'a str],
     /// The branch against its base.
     pub changes: &'a [Change],
+    /// The content of new Git LFS files, which the commits only point to.
+    #[allow(dead_code)]
+    pub large_files: &'a [std::path::PathBuf],
 }
 
 #[derive(Debug, PartialEq)]
@@ -68,12 +71,11 @@ fn within_bounds(changes: &[Change], bounds: &Bounds) -> Result<()> {
     Ok(())
 }
 
-pub fn globs(patterns: &[impl AsRef<str>]) -> Result<GlobSet> {
+fn globs(patterns: &[String]) -> Result<GlobSet> {
     let mut set = GlobSetBuilder::new();
     for pattern in patterns {
-        let glob = GlobBuilder::new(pattern.as_ref().trim_start_matches("./").trim_start_matches('/'))
-            .literal_separator(true)
-            .build();
+        let glob =
+            GlobBuilder::new(pattern.trim_start_matches("./").trim_start_matches('/')).literal_separator(true).build();
         set.add(glob.context("One of the ticket's path bounds is not a valid glob")?);
     }
     Ok(set.build()?)

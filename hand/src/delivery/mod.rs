@@ -1,7 +1,11 @@
 //! Delivery: commit in the sandbox, take the commits out, inspect them, and push one branch against an expected head.
 
+pub mod approval;
 mod inspect;
+mod lfs;
 mod staging;
+
+use std::{path::PathBuf, rc::Rc};
 
 use anyhow::{Context, Result, bail, ensure};
 use inspect::Candidate;
@@ -9,8 +13,10 @@ use manyhands_protocol::action::{Bounds, Delivered};
 use staging::Staging;
 
 use crate::{
-    git::{Git, Remote},
-    workspace::{Lease, Record, SCRIPT_DEADLINE, still_offered},
+    git::Git,
+    project::Project,
+    sandbox::Sandbox,
+    workspace::{Lease, Record, SCRIPT_DEADLINE, Upstream, still_offered},
 };
 
 /// Each travels as one argument of a command.
@@ -31,29 +37,28 @@ pub async fn deliver(lease: &Lease, seq: u64, title: &str, body: &str, bounds: &
 /// A branch that has passed inspection.
 struct Ready {
     staging: Staging,
-    remote: Remote,
-    /// Where the remote's branch stood, if it was there.
-    expected: Option<String>,
+    upstream: Upstream,
+    large_files: Vec<PathBuf>,
     delivered: Delivered,
 }
 
 async fn prepare(lease: &Lease, seq: u64, title: &str, body: &str, bounds: &Bounds) -> Result<Ready> {
     let (daemon, record, sandbox) = (&lease.daemon, lease.record()?, lease.sandbox().await?);
-    let (git, mirror) = (daemon.git(), daemon.mirrors.of(&record.source));
-    let remote = lease.fetch().await?;
-    let (base, expected) = tokio::try_join!(mirror.tip(&git, &record.base_branch), mirror.tip(&git, &record.branch))?;
-    let base = base.unwrap_or_else(|| record.base_commit.clone());
+    lease.fetch().await?;
+    let mut upstream = lease.upstream().await?;
+    lease.fetch_parts(&mut upstream).await;
+    let (git, mirror, base, expected) = (daemon.git(), &upstream.recipe.mirror, &upstream.recipe.base, &upstream.tip);
 
     let arguments: [&str; _] = [&record.branch, &title.replace('\0', ""), &body.replace('\0', ""), &record.credit];
     let said = sandbox.script(include_str!("commit.sh"), &arguments, Some(seq), SCRIPT_DEADLINE).await?;
     let head = said.lines().last().filter(|line| is_object_id(line)).context("The clone did not name its commit")?;
 
     let known: Vec<&str> = [base.as_str()].into_iter().chain(expected.as_deref()).collect();
-    let staging = Staging::new(&daemon.home, &git, &mirror).await?;
+    let staging = Staging::new(&daemon.home, &git, mirror).await?;
     staging.import(&sandbox, seq, head, &known).await?;
     let git = &staging.git;
 
-    let Some(fork) = git.find(&["merge-base", &base, head]).await? else {
+    let Some(fork) = git.find(&["merge-base", base, head]).await? else {
         bail!("The branch shares no history with origin/{}. Put your changes on top of that", record.base_branch)
     };
     let changes = inspect::changes(git, &fork, head).await?;
@@ -63,7 +68,14 @@ async fn prepare(lease: &Lease, seq: u64, title: &str, body: &str, bounds: &Boun
         record.base_branch
     );
     keep_their_commits(lease, git, &record, expected.as_deref(), head).await?;
-    inspect::inspect(&Candidate { git, head, known: &known, changes: &changes }, bounds).await?;
+    let large_files = lfs::import(&staging, mirror, &sandbox, seq, head, &known).await?;
+    if expected.as_deref() != Some(head) {
+        let candidate = Candidate { git, head, known: &known, changes: &changes, large_files: &large_files };
+        inspect::inspect(&candidate, bounds).await?;
+        run_checks(&sandbox, seq, &upstream.recipe.project).await?;
+        // Last, so that the owner is asked only about a commit that can go.
+        approval::require(lease, &candidate, &fork).await?;
+    }
 
     let sum = |count: fn(&inspect::Change) -> u32| changes.iter().map(count).fold(0, u32::saturating_add);
     let delivered = Delivered {
@@ -73,7 +85,15 @@ async fn prepare(lease: &Lease, seq: u64, title: &str, body: &str, bounds: &Boun
         added: sum(|change| change.added),
         removed: sum(|change| change.removed),
     };
-    Ok(Ready { staging, remote, expected, delivered })
+    Ok(Ready { staging, upstream, large_files, delivered })
+}
+
+async fn run_checks(sandbox: &Rc<Sandbox>, seq: u64, project: &Project) -> Result<()> {
+    for check in project.checks.list() {
+        let passed = sandbox.script(check, &[], Some(seq), project.deadline()).await;
+        passed.with_context(|| format!("Your work is committed, and the repository's check `{check}` fails"))?;
+    }
+    Ok(())
 }
 
 fn is_object_id(text: &str) -> bool {
@@ -102,22 +122,17 @@ async fn keep_their_commits(lease: &Lease, git: &Git, record: &Record, tip: Opti
 async fn push(lease: &Lease, ready: &Ready) -> Result<()> {
     let Delivered { branch, commit, .. } = &ready.delivered;
     still_offered(&lease.daemon.policy(), &*lease.record()?)?;
-    if ready.expected.as_ref() != Some(commit) {
+    let Upstream { recipe, remote, tip: expected } = &ready.upstream;
+    if expected.as_ref() != Some(commit) {
+        let uploaded = lfs::push(&ready.staging, &recipe.mirror, remote, &recipe.base, &ready.large_files).await;
+        uploaded.context("Nothing was pushed: the Git LFS files could not be uploaded")?;
         // Written first, so that after a crash this commit is not taken for a person's.
         lease.workspace.update(|record| record.pushing = Some(commit.clone()))?;
-        let lock = format!("--force-with-lease=refs/heads/{branch}:{}", ready.expected.as_deref().unwrap_or_default());
+        let lock = format!("--force-with-lease=refs/heads/{branch}:{}", expected.as_deref().unwrap_or_default());
         let what = format!("{commit}:refs/heads/{branch}");
-        let push = [
-            "push",
-            "--quiet",
-            "--no-follow-tags",
-            "--recurse-submodules=no",
-            &lock,
-            "--",
-            &ready.remote.push_url,
-            &what,
-        ];
-        if let Err(error) = ready.staging.git.towards(&ready.remote).text(&push).await {
+        let push =
+            ["push", "--quiet", "--no-follow-tags", "--recurse-submodules=no", &lock, "--", &remote.push_url, &what];
+        if let Err(error) = ready.staging.git.towards(remote).text(&push).await {
             let complaint = format!("{error:#}");
             let advice = if complaint.contains("stale info") {
                 "The branch moved on the remote just now. Deliver again to see how"
@@ -129,6 +144,11 @@ async fn push(lease: &Lease, ready: &Ready) -> Result<()> {
             bail!("{advice}.\n{complaint}");
         }
     }
-    lease.workspace.update(|record| (record.pushed, record.pushing) = (Some(commit.clone()), None))?;
+    lease.workspace.update(|record| {
+        record.pushed = Some(commit.clone());
+        (record.pushing, record.awaiting, record.approved) = (None, None, None);
+    })?;
+    // If this fails, the next fetch makes up for it.
+    let _ = recipe.mirror.note_push(&lease.daemon.git(), ready.staging.folder.path(), commit, branch).await;
     Ok(())
 }

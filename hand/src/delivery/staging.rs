@@ -1,12 +1,7 @@
 //! A throwaway repository that takes a ticket's commits out of its sandbox. They do not go into the mirror, which
 //! other tickets can read.
 
-use std::{
-    cell::Cell,
-    fs::{self, File},
-    io::Write,
-    rc::Rc,
-};
+use std::{cell::Cell, fs::File, io::Write, rc::Rc};
 
 use anyhow::{Context, Result, bail};
 use manyhands_protocol::action::Exit;
@@ -28,14 +23,7 @@ pub struct Staging {
 
 impl Staging {
     pub async fn new(home: &Home, git: &Git, mirror: &Mirror) -> Result<Self> {
-        let folder = home.scratch()?;
-        let git = git.at(folder.path());
-        git.init().await?;
-        let borrowed = mirror.path().join("objects");
-        fs::write(folder.path().join("objects/info/alternates"), borrowed.as_os_str().as_encoded_bytes())?;
-        if mirror.path().join("shallow").exists() {
-            fs::copy(mirror.path().join("shallow"), folder.path().join("shallow"))?;
-        }
+        let (git, folder) = mirror.lend(home, git).await?;
         Ok(Self { git, folder })
     }
 
@@ -47,7 +35,7 @@ impl Staging {
         let mut index = self.git.command(&["index-pack", "--strict", "--stdin"]);
         index.stdin(pack);
         git::finish(index).await.context("The commits hold objects that git finds malformed or unsafe")?;
-        self.git.text(&["update-ref", "refs/heads/delivery", head]).await.map(drop)
+        self.git.text(&["update-ref", "refs/delivery/head", head]).await.map(drop)
     }
 
     /// What a script in the sandbox prints, as a file that is open at its start.

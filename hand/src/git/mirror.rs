@@ -3,6 +3,7 @@
 use std::{
     cell::RefCell,
     collections::HashMap,
+    fs::{self, File},
     path::{Path, PathBuf},
     rc::Rc,
 };
@@ -12,7 +13,7 @@ use sha2::{Digest, Sha256};
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{Git, Remote};
-use crate::home;
+use crate::home::{self, Home, Scratch};
 
 pub struct Mirrors {
     folder: PathBuf,
@@ -32,7 +33,7 @@ impl Mirrors {
 
 pub struct Mirror {
     path: PathBuf,
-    /// When the last good fetch began. Its lock is the mirror's one lock.
+    /// When the last good fetch began.
     fetched: Mutex<Option<Instant>>,
 }
 
@@ -43,6 +44,10 @@ impl Mirror {
 
     pub fn name_for(source: &str) -> String {
         hex::encode(&Sha256::digest(source)[..8])
+    }
+
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into()
     }
 
     pub fn path(&self) -> &Path {
@@ -57,8 +62,8 @@ impl Mirror {
             return Ok(());
         }
         let (began, git) = (Instant::now(), git.at(&self.path).towards(remote));
+        let _lock = self.lock().await?;
         if !self.path.join("objects").exists() {
-            home::private_dir(&self.path)?;
             git.init().await?;
         }
         let options =
@@ -67,6 +72,56 @@ impl Mirror {
         git.text(&[&options[..], &what].concat()).await.with_context(|| remote.unreachable())?;
         *fetched = Some(began);
         Ok(())
+    }
+
+    /// The mirror's one lock, which also keeps out `hand doctor`.
+    async fn lock(&self) -> Result<File> {
+        home::private_dir(&self.path)?;
+        // Beside the mirror, where no sandbox can take it.
+        let top = self.path.ancestors().find(|folder| folder.parent().is_some_and(|it| it.ends_with("mirrors")));
+        let file = File::create(top.unwrap_or(&self.path).with_extension("lock"))?;
+        Ok(tokio::task::spawn_blocking(|| file.lock().map(|()| file)).await??)
+    }
+
+    /// Fetches, and returns the branch that work starts from with its newest commit.
+    pub async fn fetch_base(&self, git: &Git, remote: &Remote, chosen: Option<&str>) -> Result<(String, String)> {
+        let branch = async {
+            match chosen {
+                Some(branch) => Ok(branch.into()),
+                None => remote.default_branch(git).await,
+            }
+        };
+        let (branch, ()) = tokio::try_join!(branch, self.fetch(git, remote))?;
+        let commit = self.tip(git, &branch).await?.with_context(|| {
+            format!("there is no branch `{branch}`. The machine's owner can name another with `hand repo add --branch`")
+        })?;
+        Ok((branch, commit))
+    }
+
+    /// Takes in a commit that was just pushed. The remote may delete the branch before the next fetch.
+    pub async fn note_push(&self, git: &Git, from: &Path, commit: &str, branch: &str) -> Result<()> {
+        let (_lock, what) = (self.lock().await?, format!("+{commit}:refs/heads/{branch}"));
+        let fetch = ["fetch", "--quiet", "--no-write-fetch-head", "--no-tags", "--", &from.to_string_lossy(), &what];
+        git.at(&self.path).text(&fetch).await.map(drop)
+    }
+
+    /// A throwaway repository that borrows the mirror's objects.
+    pub async fn lend(&self, home: &Home, git: &Git) -> Result<(Git, Scratch)> {
+        let folder = home.scratch()?;
+        let git = git.at(folder.path());
+        git.init().await?;
+        fs::write(
+            folder.path().join("objects/info/alternates"),
+            self.path.join("objects").as_os_str().as_encoded_bytes(),
+        )?;
+        if self.path.join("shallow").exists() {
+            fs::copy(self.path.join("shallow"), folder.path().join("shallow"))?;
+        }
+        Ok((git, folder))
+    }
+
+    pub async fn has(&self, git: &Git, commit: &str) -> bool {
+        git.at(&self.path).text(&["cat-file", "-e", commit]).await.is_ok()
     }
 
     pub async fn tip(&self, git: &Git, branch: &str) -> Result<Option<String>> {

@@ -1,7 +1,9 @@
 //! The daemon's own git, with the owner's ordinary set-up. It never runs in a folder that a sandbox can write.
 
+pub mod lfs;
 mod mirror;
 mod remote;
+pub mod submodules;
 
 use std::{
     ffi::OsString,
@@ -107,6 +109,16 @@ impl Git {
             return Ok(None);
         }
         Ok(Some(String::from_utf8_lossy(&checked(output)?).trim_end().into()))
+    }
+
+    /// The names and values that match, in one configuration file.
+    async fn settings_in(&self, file: &[&str], names: &str) -> Result<Vec<(String, String)>> {
+        let found = self.find(&[&["config"], file, &["-z", "--get-regexp", names]].concat()).await?.unwrap_or_default();
+        Ok(found
+            .split('\0')
+            .filter_map(|it| it.split_once('\n'))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect())
     }
 
     pub async fn is_ancestor(&self, older: &str, newer: &str) -> Result<bool> {

@@ -22,12 +22,13 @@ impl Remote {
             return Ok(remote);
         }
         let wanted = r"^(remote\.origin\.(push)?url$|core\.sshcommand$|credential\.|http\.|url\.)";
-        let found = git.find(&["-C", source, "config", "--local", "--includes", "-z", "--get-regexp", wanted]).await?;
+        let own = git.text(&["-C", source, "rev-parse", "--absolute-git-dir"]).await?;
+        let found = git.at(own.as_ref()).settings_in(&["--local", "--includes"], wanted).await?;
         let (mut url, mut push_url) = (None, None);
-        for (name, value) in found.iter().flat_map(|all| all.split('\0')).filter_map(|it| it.split_once('\n')) {
+        for (name, value) in &found {
             let absolute =
                 || if value.contains(':') { value.into() } else { Path::new(source).join(value).display().to_string() };
-            match name {
+            match name.as_str() {
                 "remote.origin.url" => _ = url.get_or_insert_with(absolute),
                 "remote.origin.pushurl" => _ = push_url.get_or_insert_with(absolute),
                 _ => remote.settings.push((name.into(), value.into())),

@@ -57,6 +57,10 @@ pub fn how_to_approve(key: &SecretKey) -> String {
     )
 }
 
+pub fn refused(reason: &str) -> String {
+    format!("the brain refused this machine: {}", reason.escape_debug())
+}
+
 pub fn revoked(home: &Home) -> String {
     format!(
         "an operator revoked this machine's key. To enroll afresh, delete {} and run `hand join`",

@@ -4,10 +4,14 @@ mod enrollment;
 mod session;
 pub mod transport;
 
-use std::{fmt, rc::Rc, time::Duration};
+use std::{
+    fmt,
+    rc::Rc,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result, bail, ensure};
-pub use enrollment::{Enrollment, how_to_approve, key, key_or_new, revoked};
+pub use enrollment::{Enrollment, how_to_approve, key, key_or_new, refused, revoked};
 use futures_util::{SinkExt, StreamExt};
 use manyhands_protocol::{
     address::BrainUrl,
@@ -86,7 +90,7 @@ fn enter(daemon: &Daemon, state: State) {
 /// The enrollment is read each time, so that a new `hand join` needs no restart.
 async fn connect_and_serve(daemon: &Rc<Daemon>) -> Result<State> {
     let key = key(&daemon.home)?;
-    let (socket, verdict) = dial(&Enrollment::require(&daemon.home)?, &key).await?;
+    let Dialled { socket, verdict, .. } = dial(&Enrollment::require(&daemon.home)?, &key).await?;
     match verdict {
         Verdict::Approved => {
             enter(daemon, State::Connected);
@@ -94,11 +98,17 @@ async fn connect_and_serve(daemon: &Rc<Daemon>) -> Result<State> {
         }
         Verdict::Pending => Ok(State::Pending(how_to_approve(&key))),
         Verdict::Revoked => Ok(State::Revoked(revoked(&daemon.home))),
-        Verdict::Refused { reason } => bail!("the brain refused this machine: {}", reason.escape_debug()),
+        Verdict::Refused { reason } => bail!(refused(&reason)),
     }
 }
 
-pub async fn dial(enrollment: &Enrollment, key: &SecretKey) -> Result<(Socket, Verdict)> {
+pub struct Dialled {
+    pub socket: Socket,
+    pub verdict: Verdict,
+    pub brain_time: Option<SystemTime>,
+}
+
+pub async fn dial(enrollment: &Enrollment, key: &SecretKey) -> Result<Dialled> {
     let brain: BrainUrl = enrollment.url.parse()?;
     ensure!(
         brain.is_tls() || brain.is_loopback(),
@@ -110,13 +120,15 @@ pub async fn dial(enrollment: &Enrollment, key: &SecretKey) -> Result<(Socket, V
             .read_buffer_size(16 << 10)
             .max_frame_size(Some(limits::FRAME_BYTES))
             .max_message_size(Some(limits::FRAME_BYTES));
-        let (mut socket, _) = client_async_with_config(brain.link(), stream, Some(config))
+        let (mut socket, response) = client_async_with_config(brain.link(), stream, Some(config))
             .await
             .context("the server opened no websocket. Check the URL, and that any proxy passes websockets on")?;
         let challenge: Challenge = receive(&mut socket).await?;
         socket.send(Message::binary(challenge.answer(key, &brain, &enrollment.name)?.encode()?)).await?;
         let verdict = receive(&mut socket).await?;
-        Ok((socket, verdict))
+        let brain_time =
+            response.headers().get("date").and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+        Ok(Dialled { socket, verdict, brain_time })
     };
     timeout(limits::HANDSHAKE_DEADLINE, handshake).await.context("the brain did not answer in time")?
 }

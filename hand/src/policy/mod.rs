@@ -1,5 +1,7 @@
 //! The machine's policy: a file that only its owner changes. No message from the brain reaches this module.
 
+mod additions;
+mod limits;
 mod watch;
 
 use std::{
@@ -10,7 +12,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use manyhands_protocol::limits;
+pub use limits::Limits;
+use manyhands_protocol::limits as wire;
 use serde::Deserialize;
 use toml_edit::DocumentMut;
 pub use watch::Watch;
@@ -26,6 +29,11 @@ pub struct Policy {
     /// The owner's `PATH` at set-up, which a service would otherwise lack.
     path: String,
     pub silence_seconds: u32,
+    /// How long an idle workspace with nothing unpushed keeps its files.
+    pub keep_hours: u32,
+    pub limits: Limits,
+    mounts: Vec<PathBuf>,
+    env: BTreeMap<String, String>,
     pub repos: BTreeMap<String, Repo>,
 }
 
@@ -35,6 +43,12 @@ pub struct Repo {
     /// A URL, or the path of a checkout or of a bare repository.
     pub source: String,
     pub branch: Option<String>,
+    #[serde(default)]
+    pub allow_ci_changes: bool,
+    #[serde(default)]
+    mounts: Vec<PathBuf>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
 }
 
 impl Default for Policy {
@@ -44,7 +58,11 @@ impl Default for Policy {
             paused: false,
             sandbox: true,
             path: String::new(),
-            silence_seconds: limits::SILENCE_DEADLINE.as_secs() as u32,
+            silence_seconds: wire::SILENCE_DEADLINE.as_secs() as u32,
+            keep_hours: 24,
+            limits: Limits::default(),
+            mounts: Vec::new(),
+            env: BTreeMap::new(),
             repos: BTreeMap::new(),
         }
     }
@@ -57,10 +75,12 @@ impl Policy {
 
     fn parse(text: &str) -> Result<Self> {
         let policy: Self = parse_toml(text)?;
-        let (most_slots, most_repos) = (limits::SLOTS_PER_MACHINE, limits::REPOS_PER_MACHINE);
+        let (most_slots, most_repos) = (wire::SLOTS_PER_MACHINE, wire::REPOS_PER_MACHINE);
         ensure!((1..=most_slots).contains(&policy.slots), "`slots` must be from 1 to {most_slots}");
         ensure!(policy.silence_seconds > 0, "`silence_seconds` must be at least 1");
         ensure!(policy.repos.len() <= most_repos, "a machine can offer at most {most_repos} repositories");
+        policy.limits.check()?;
+        additions::check(&policy.mounts, &policy.env)?;
         for (name, repo) in &policy.repos {
             repo.check(name).with_context(|| format!("repository `{name}`"))?;
         }
@@ -89,17 +109,17 @@ impl Policy {
 impl Repo {
     fn check(&self, name: &str) -> Result<()> {
         ensure!(
-            (1..=limits::NAME_BYTES).contains(&name.len())
+            (1..=wire::NAME_BYTES).contains(&name.len())
                 && name.chars().all(fits_a_name)
                 && !name.starts_with(['.', '-']),
             "a name has up to {} letters, digits, `-`, `_` and `.`, and begins with none of `.` and `-`",
-            limits::NAME_BYTES
+            wire::NAME_BYTES
         );
         ensure!(
             Path::new(&self.source).is_absolute() || (self.source.contains(':') && !self.source.starts_with('-')),
             "`source` must be a URL or a path that begins with /"
         );
-        Ok(())
+        additions::check(&self.mounts, &self.env)
     }
 }
 
@@ -175,5 +195,10 @@ mod tests {
         assert!(error("slots = 0").contains("from 1 to 1024"));
         assert!(error("[repos.\"../x\"]\nsource = \"/a\"").contains("a name has"));
         assert!(error("[repos.x]\nsource = \"--upload-pack=a:b\"").contains("must be a URL"));
+        assert!(error("[limits]\nnice = 20").contains("from 0 to 19"));
+        assert!(error("[env]\nHOME = \"/\"").contains("cannot change HOME"));
+        for mount in ["~", "/", "/usr/..", "/etc", "/run/user/1000", "sdk"] {
+            assert!(error(&format!("mounts = [\"{mount}\"]")).contains("cannot mount"), "{mount}");
+        }
     }
 }

@@ -3,6 +3,7 @@
 
 mod edit;
 mod files;
+mod guard;
 mod process;
 mod terminal;
 mod tree;
@@ -10,6 +11,7 @@ mod tree;
 use std::{os::fd::AsFd, rc::Rc};
 
 use anyhow::Result;
+use guard::Guard;
 use process::Processes;
 use tokio::{
     io::{AsyncWriteExt, BufReader},
@@ -18,13 +20,17 @@ use tokio::{
     task::spawn_local,
 };
 
-use crate::sandbox::channel::{self, FromRunner, Reply, Request, ToRunner};
+use crate::{
+    policy::Limits,
+    sandbox::channel::{self, FromRunner, Reply, Request, ToRunner},
+};
 
 /// Cuts every tie to the daemon but standard input. It must run before anything is opened.
-pub fn isolate() -> Result<()> {
+pub fn isolate(limits: &Limits) -> Result<()> {
     portable_pty::unix::close_random_fds();
     // Under bubblewrap this has been done already, and fails.
     let _ = rustix::process::setsid();
+    guard::apply(limits);
     // Commands run as the same user, and could otherwise trace the runner or take its socket.
     #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
@@ -42,23 +48,28 @@ impl Uplink {
     }
 }
 
-pub async fn serve() -> Result<()> {
+pub async fn serve(limits: Limits) -> Result<()> {
     let socket = std::os::unix::net::UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     socket.set_nonblocking(true)?;
     let (reader, writer) = UnixStream::from_std(socket)?.into_split();
     let (mut reader, uplink) = (BufReader::new(reader), Rc::new(Uplink(writer.into())));
     let processes = Processes::new(uplink.clone())?;
+    let guard = Guard::start(limits, processes.clone());
     uplink.send(FromRunner::Ready(env!("CARGO_PKG_VERSION").into())).await;
 
     while let Ok(frame) = channel::receive(&mut reader).await {
         match frame {
-            ToRunner::Start(id, launch) => processes.start(id, launch),
+            ToRunner::Start(id, launch) => {
+                processes.start(id, launch);
+                guard.note_activity();
+            }
+            ToRunner::Resize(id, size) => processes.resize(id, size),
             ToRunner::Input(id, bytes) => processes.type_into(id, bytes),
             ToRunner::Kill(id) => processes.kill_where(|other, _| other == id),
             ToRunner::Ask(id, request) => {
-                let (uplink, processes) = (uplink.clone(), processes.clone());
+                let (uplink, processes, guard) = (uplink.clone(), processes.clone(), guard.clone());
                 spawn_local(async move {
-                    let mut reply = answer(&processes, request).await.map_err(|error| format!("{error:#}"));
+                    let mut reply = answer(&processes, &guard, request).await.map_err(|error| format!("{error:#}"));
                     if let Err(text) = &mut reply {
                         text.truncate(text.floor_char_boundary(channel::CHUNK_BYTES / 8));
                     }
@@ -71,7 +82,10 @@ pub async fn serve() -> Result<()> {
     Ok(())
 }
 
-async fn answer(processes: &Processes, request: Request) -> Result<Reply> {
+async fn answer(processes: &Processes, guard: &Guard, request: Request) -> Result<Reply> {
+    if matches!(request, Request::Edit { .. } | Request::Write { .. }) {
+        guard.require_room()?;
+    }
     match request {
         Request::Read { path, first_line, max_lines } => {
             files::read(&path, first_line, max_lines).await.map(Reply::Lines)

@@ -24,7 +24,7 @@ use tokio::{
 };
 
 use super::{Uplink, terminal::Terminal, tree::Trees};
-use crate::sandbox::channel::{CHUNK_BYTES, Ending, FromRunner, Launch};
+use crate::sandbox::channel::{CHUNK_BYTES, Ending, FromRunner, Launch, TerminalSize};
 
 /// Linux refuses an argument of 128 KiB, so a longer script goes through a file.
 const LONGEST_ARGUMENT: usize = 100 << 10;
@@ -38,6 +38,8 @@ pub struct Processes {
     /// Shells that have not been reaped.
     running: RefCell<HashMap<Pid, (u64, oneshot::Sender<Ending>)>>,
     terminals: RefCell<HashMap<u64, Rc<Terminal>>>,
+    /// Why the runner ended a tree, until that has been added to its output.
+    reasons: RefCell<HashMap<u64, String>>,
     buffer: RefCell<Vec<u8>>,
 }
 
@@ -49,6 +51,7 @@ impl Processes {
             trees: Trees::new().into(),
             running: RefCell::default(),
             terminals: RefCell::default(),
+            reasons: RefCell::default(),
             buffer: vec![0; CHUNK_BYTES].into(),
         });
         let (mut deaths, reaper) = (signal(SignalKind::child())?, processes.clone());
@@ -138,10 +141,19 @@ impl Processes {
             drained += chunk.len();
             closed = !self.pass_on(id, chunk).await;
         }
+        self.explain(id).await;
         self.uplink.send(FromRunner::Exited { id, ending, closed }).await;
         if !closed {
             while self.pass_on(id, self.next_chunk(output).await).await {}
+            self.explain(id).await;
             self.uplink.send(FromRunner::Closed(id)).await;
+        }
+    }
+
+    async fn explain(&self, id: u64) {
+        let reason = self.reasons.borrow_mut().remove(&id);
+        if let Some(reason) = reason {
+            self.pass_on(id, format!("\n[The hand ended this command, because {reason}.]\n").into()).await;
         }
     }
 
@@ -176,6 +188,22 @@ impl Processes {
         if let Some(terminal) = self.terminals.borrow().get(&id).cloned() {
             spawn_local(async move { terminal.type_in(&bytes).await });
         }
+    }
+
+    pub fn resize(&self, id: u64, size: TerminalSize) {
+        self.terminals.borrow().get(&id).inspect(|terminal| terminal.resize(size));
+    }
+
+    /// Every process that commands have started, with the id of its tree.
+    pub fn descendants(&self) -> Vec<(u64, Pid)> {
+        self.trees.borrow().members().map(|(pid, id, _)| (id, pid)).collect()
+    }
+
+    pub fn end_because(&self, reason: &str, is_doomed: impl Fn(u64, Option<u64>) -> bool) {
+        for (_, id, _) in self.trees.borrow().members().filter(|&(_, id, seq)| is_doomed(id, seq)) {
+            self.reasons.borrow_mut().insert(id, reason.into());
+        }
+        self.kill_where(is_doomed);
     }
 
     /// Ends whole trees, chosen by their process id and operation.

@@ -9,14 +9,18 @@ use std::{
 
 use anyhow::{Context, Result};
 use portable_pty::{CommandBuilder, PtySize, native_pty_system};
-use rustix::process::Pid;
+use rustix::{
+    process::Pid,
+    termios::{Winsize, tcsetwinsize},
+};
 use tokio::{io::Interest, net::unix::pipe::Sender, sync::Mutex};
 
 use crate::sandbox::channel::TerminalSize;
 
 pub struct Terminal {
+    keyboard: Sender,
     /// The lock is fair, so that input keeps its order.
-    keyboard: Mutex<Sender>,
+    turn: Mutex<()>,
 }
 
 impl Terminal {
@@ -36,11 +40,18 @@ impl Terminal {
         command.env("TERM", "xterm");
         let child = pair.slave.spawn_command(command)?;
         let pid = child.process_id().and_then(|pid| Pid::from_raw(pid as i32)).context("the shell has no id")?;
-        Ok((Self { keyboard: keyboard.into() }, pid, output))
+        Ok((Self { keyboard, turn: Mutex::default() }, pid, output))
+    }
+
+    pub fn resize(&self, size: TerminalSize) {
+        let _ = tcsetwinsize(
+            &self.keyboard,
+            Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 },
+        );
     }
 
     pub async fn type_in(&self, mut bytes: &[u8]) -> io::Result<()> {
-        let keyboard = self.keyboard.lock().await;
+        let (keyboard, _turn) = (&self.keyboard, self.turn.lock().await);
         while !bytes.is_empty() && !keyboard.ready(Interest::WRITABLE).await?.is_write_closed() {
             match keyboard.try_write(bytes) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}

@@ -38,15 +38,24 @@ impl Trees {
             }
         }
         // A process may fork between the look and the kill, so look until there is nothing new.
-        let mut seen = HashSet::from([rustix::process::getpid()]);
+        let mut seen = HashSet::new();
         let mut found_any = true;
         while std::mem::take(&mut found_any) {
-            for pid in all_processes() {
-                if self.owner(pid).is_some_and(|(id, seq)| is_doomed(id, seq)) && seen.insert(pid) {
+            for (pid, id, seq) in self.members() {
+                if is_doomed(id, seq) && seen.insert(pid) {
                     found_any |= kill_process(pid, Signal::KILL).is_ok();
                 }
             }
         }
+    }
+
+    /// Each process with its tree's id and operation. In a sandbox, those that shed their marks are one more tree.
+    pub fn members(&self) -> impl Iterator<Item = (Pid, u64, Option<u64>)> {
+        let runner = rustix::process::getpid();
+        let stray = runner.is_init().then_some((u64::MAX, Some(u64::MAX)));
+        all_processes()
+            .filter(move |pid| *pid != runner)
+            .filter_map(move |pid| self.owner(pid).or(stray).map(|(id, seq)| (pid, id, seq)))
     }
 
     fn owner(&self, pid: Pid) -> Option<(u64, Option<u64>)> {

@@ -16,6 +16,7 @@ pub const CHUNK_BYTES: usize = 64 << 10;
 pub enum ToRunner {
     Start(u64, Launch),
     Input(u64, Bytes),
+    Resize(u64, TerminalSize),
     /// Ends the process's whole tree.
     Kill(u64),
     Ask(u64, Request),

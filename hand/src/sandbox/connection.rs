@@ -3,7 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
-    ops::RangeInclusive,
+    ops::{Deref, RangeInclusive},
     rc::Rc,
     time::Duration,
 };
@@ -21,7 +21,7 @@ use tokio::{
 };
 
 use super::{
-    channel::{self, Ending, FromRunner, Launch, Reply, Request, ToRunner},
+    channel::{self, Ending, FromRunner, Launch, Reply, Request, TerminalSize, ToRunner},
     plan::Plan,
 };
 
@@ -175,6 +175,10 @@ impl Sandbox {
         self.send(&ToRunner::Input(process, bytes))
     }
 
+    pub fn resize(&self, process: u64, size: TerminalSize) -> Result<()> {
+        self.send(&ToRunner::Resize(process, size))
+    }
+
     /// Runs a script to its end. The end of its output is the result, or the error if it fails.
     pub async fn script(
         self: &Rc<Self>,
@@ -211,6 +215,33 @@ impl Sandbox {
             Exit::Lost(why) => bail!("{text}\n{why}"),
             Exit::Signal(_) | Exit::Stopped => bail!("{text}\nIt was killed"),
         }
+    }
+}
+
+/// A sandbox that is not to outlive the work at hand, even if that fails or is dropped.
+pub struct StopOnDrop(Option<Rc<Sandbox>>);
+
+impl StopOnDrop {
+    pub fn new(sandbox: Rc<Sandbox>) -> Self {
+        Self(Some(sandbox))
+    }
+
+    pub fn keep(mut self) -> Rc<Sandbox> {
+        self.0.take().expect("it is kept once")
+    }
+}
+
+impl Deref for StopOnDrop {
+    type Target = Rc<Sandbox>;
+
+    fn deref(&self) -> &Rc<Sandbox> {
+        self.0.as_ref().expect("it is not kept yet")
+    }
+}
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.take().inspect(|sandbox| sandbox.begin_to_stop("its sandbox was given up"));
     }
 }
 

@@ -4,13 +4,14 @@ mod bubblewrap;
 pub mod channel;
 mod connection;
 mod plan;
+mod seatbelt;
 mod toolchains;
 
 use std::{os::fd::OwnedFd, path::PathBuf, process::Stdio, rc::Rc, sync::OnceLock, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use channel::FromRunner;
-pub use connection::{Process, Sandbox, Sink, lost};
+pub use connection::{Process, Sandbox, Sink, StopOnDrop, lost};
 pub use plan::{Backend, Plan, Site};
 use tokio::{
     io::{AsyncReadExt, BufReader},
@@ -31,15 +32,18 @@ pub async fn start(policy: &Policy, plan: Plan) -> Result<Rc<Sandbox>> {
             command.args(bubblewrap::arguments(&plan)).process_group(0);
             command
         }
+        Backend::Seatbelt => {
+            let mut command = Command::new(seatbelt::PROGRAM);
+            command.args(seatbelt::arguments(&plan));
+            command
+        }
         Backend::Unconfined => Command::new(&plan.runner),
     };
     // A socket, unlike a pipe, cannot be opened again through /proc.
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-    command.arg("runner").current_dir(if plan.backend == Backend::Bubblewrap {
-        "/".as_ref()
-    } else {
-        plan.root.as_path()
-    });
+    command
+        .args(["runner", &serde_json::to_string(&plan.limits)?])
+        .current_dir(if plan.backend == Backend::Bubblewrap { "/".as_ref() } else { plan.root.as_path() });
     command.env_clear().envs(&plan.env).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut child = command.kill_on_drop(true).spawn().context("cannot start the sandbox")?;
     drop(command);
@@ -58,7 +62,7 @@ pub async fn start(policy: &Policy, plan: Plan) -> Result<Rc<Sandbox>> {
         let complaint = String::from_utf8_lossy(&complaint);
         match plan.backend {
             Backend::Bubblewrap => bail!("{}. {}", complaint.trim(), bubblewrap::remedy(&complaint)),
-            Backend::Unconfined => bail!("{}", complaint.trim()),
+            Backend::Seatbelt | Backend::Unconfined => bail!("{}", complaint.trim()),
         }
     };
     let greeted = timeout(START_DEADLINE, greeting).await.unwrap_or_else(|_| Err(anyhow!("it did not answer")));

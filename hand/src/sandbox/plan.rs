@@ -7,12 +7,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use super::toolchains;
+use super::{seatbelt, toolchains};
 use crate::{
     home::{self, Home},
-    policy::{self, Policy},
+    policy::{self, Limits, Policy},
 };
 
 const SYSTEM: &[&str] = &[
@@ -66,8 +66,19 @@ const USER: &str = "manyhands";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Backend {
     Bubblewrap,
+    Seatbelt,
     /// The owner opted out. Commands still get the runner, a private home and a clean environment.
     Unconfined,
+}
+
+impl Backend {
+    pub fn chosen(policy: &Policy) -> Self {
+        match policy.sandbox {
+            false => Self::Unconfined,
+            true if cfg!(target_os = "macos") => Self::Seatbelt,
+            true => Self::Bubblewrap,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -88,6 +99,7 @@ pub struct Site<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
     pub backend: Backend,
+    pub limits: Limits,
     pub mounts: Vec<Mount>,
     /// Files and folders within mounts that appear empty.
     pub hidden: Vec<PathBuf>,
@@ -103,12 +115,17 @@ pub struct Plan {
 impl Plan {
     /// Also makes the folders and the generated files that the plan names.
     pub fn prepare(home: &Home, policy: &Policy, site: &Site) -> Result<Self> {
+        Self::prepare_for(Backend::chosen(policy), home, policy, site)
+    }
+
+    pub(super) fn prepare_for(backend: Backend, home: &Home, policy: &Policy, site: &Site) -> Result<Self> {
         let generated = site.folder.join("etc");
         for name in ["clone", "home", "etc"] {
             home::private_dir(&site.folder.join(name))?;
         }
         let mut plan = Self {
-            backend: if policy.sandbox { Backend::Bubblewrap } else { Backend::Unconfined },
+            backend,
+            limits: policy.limits.clone(),
             mounts: Vec::new(),
             hidden: Vec::new(),
             env: QUIET.iter().map(|(name, value)| (name.to_string(), value.into())).collect(),
@@ -119,36 +136,59 @@ impl Plan {
         };
         fs::write(&plan.empty_file, "")?;
 
-        SYSTEM.iter().for_each(|path| plan.show(path));
+        SYSTEM.iter().chain(seatbelt::SYSTEM).for_each(|path| plan.show(path));
         toolchains::system_settings().iter().for_each(|path| plan.show(path));
-        PRIVATE_IN_SYSTEM.iter().for_each(|path| plan.hide(path));
+        PRIVATE_IN_SYSTEM.iter().chain(seatbelt::PRIVATE_IN_SYSTEM).for_each(|path| plan.hide(path));
+        let additions = policy.additions(site.repo_name);
+        for mount in &additions.mounts {
+            let real = mount.canonicalize().unwrap_or_else(|_| mount.clone());
+            ensure!(
+                !real.starts_with(home.path()) && !home.path().starts_with(&real),
+                "`mounts` in the machine's policy names {}, which overlaps the hand's own state folder",
+                mount.display()
+            );
+            plan.show(mount);
+        }
 
         // The same paths for every ticket, because build caches and virtual environments embed them.
         plan.root = plan.place(site.folder.join("clone"), &format!("/workspace/{}", site.repo_name), true);
         let private_home = plan.place(site.folder.join("home"), "/sandbox/home", true);
+        // Only bubblewrap gives a sandbox a /tmp of its own.
+        let mut temporary = PathBuf::from("/tmp");
+        if backend != Backend::Bubblewrap {
+            home::private_dir(&site.folder.join("tmp"))?;
+            temporary = plan.place(site.folder.join("tmp"), "/tmp", true);
+        }
         plan.mirror = plan.place(site.mirror.into(), "/sandbox/mirror", false);
         plan.runner = plan.place(super::own_program()?, "/sandbox/hand", false);
 
         let (uid, gid) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
         let mut generate = |name: &str, text: &str| {
-            fs::write(generated.join(name), text)
-                .with_context(|| format!("cannot write in {}", generated.display()))?;
+            // A running sandbox may be reading it.
+            if !fs::read(generated.join(name)).is_ok_and(|found| found == text.as_bytes()) {
+                fs::write(generated.join(name), text)
+                    .with_context(|| format!("cannot write in {}", generated.display()))?;
+            }
             anyhow::Ok(plan.place(generated.join(name), &format!("/etc/{name}"), false))
         };
         generate("passwd", &format!("{USER}:x:{uid}:{gid}::{}:/bin/bash\n", private_home.display()))?;
         generate("group", &format!("{USER}:x:{gid}:\n"))?;
         generate("hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n")?;
-        let git_config = generate("gitconfig", include_str!("gitconfig"))?;
+        let lfs = policy.find_program("git-lfs").map_or("", |_| include_str!("gitconfig-lfs"));
+        let git_config = generate("gitconfig", &[include_str!("gitconfig"), lfs].concat())?;
 
-        let mut path = vec![private_home.join(".local/bin"), private_home.join(".cargo/bin")];
-        path.extend(toolchains::add(&mut plan, policy, &private_home));
+        let mut path: Vec<_> = additions.env.get("PATH").iter().flat_map(std::env::split_paths).collect();
+        path.extend([private_home.join(".local/bin"), private_home.join(".cargo/bin")]);
+        path.extend(toolchains::add(&mut plan, policy, &private_home, &additions.mounts));
         let is_confined = plan.backend != Backend::Unconfined;
         path.extend(policy.search_path().into_iter().filter(|folder| !is_confined || plan.shows(folder)));
+        plan.set("LANG", "C.UTF-8");
+        additions.env.iter().for_each(|(name, value)| plan.set(name, value));
         plan.set("PATH", policy::join_paths(path));
         plan.set("SHELL", policy.find_program("bash").context("bash is not installed")?);
         plan.set("HOME", &private_home);
         plan.set("USER", USER);
-        plan.set("LANG", "C.UTF-8");
+        plan.set("TMPDIR", temporary);
         plan.set("GIT_CONFIG_SYSTEM", git_config);
 
         plan.hide(home.path());

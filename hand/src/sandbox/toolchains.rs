@@ -11,6 +11,9 @@ use crate::policy::Policy;
 /// Where package managers read settings below an installation's prefix.
 const CREDENTIALS_IN_A_PREFIX: &[&str] = &[
     ".condarc",
+    ".env",
+    ".git/config",
+    ".netrc",
     ".npmrc",
     "condarc",
     "etc/npmrc",
@@ -21,11 +24,36 @@ const CREDENTIALS_IN_A_PREFIX: &[&str] = &[
     "uv.toml",
 ];
 
+/// Below the owner's home. They are hidden even if the owner mounts a folder that holds them.
+const CREDENTIALS_AT_HOME: &[&str] = &[
+    ".aws",
+    ".azure",
+    ".config",
+    ".docker",
+    ".gem/credentials",
+    ".git-credentials",
+    ".gitconfig",
+    ".gnupg",
+    ".gradle/gradle.properties",
+    ".kube",
+    ".local/share/keyrings",
+    ".local/share/uv/credentials",
+    ".m2/settings-security.xml",
+    ".m2/settings.xml",
+    ".netrc",
+    ".npmrc",
+    ".pypirc",
+    ".ssh",
+    ".yarnrc",
+    ".yarnrc.yml",
+];
+
 /// Returns folders for `PATH` that the owner's does not have.
-pub fn add(plan: &mut Plan, policy: &Policy, private_home: &Path) -> Vec<PathBuf> {
+pub fn add(plan: &mut Plan, policy: &Policy, private_home: &Path, owner_mounts: &[PathBuf]) -> Vec<PathBuf> {
     let owner = dirs::home_dir().unwrap_or_else(|| "/nonexistent".into());
     let folder = |variable, usual| env::var_os(variable).map_or_else(|| owner.join(usual), PathBuf::from);
     let mut prefixes = vec![PathBuf::from("/usr"), PathBuf::from("/usr/local")];
+    prefixes.extend_from_slice(owner_mounts);
     let mut programs = Vec::new();
 
     // rustup writes in its home, so each sandbox has its own, which `start.sh` fills with links to these.
@@ -72,6 +100,7 @@ pub fn add(plan: &mut Plan, policy: &Policy, private_home: &Path) -> Vec<PathBuf
     }
     programs.dedup();
 
+    CREDENTIALS_AT_HOME.iter().for_each(|path| plan.hide(owner.join(path)));
     for prefix in prefixes {
         CREDENTIALS_IN_A_PREFIX.iter().for_each(|file| plan.hide(prefix.join(file)));
     }

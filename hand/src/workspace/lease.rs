@@ -3,21 +3,17 @@
 use std::{rc::Rc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::{NOT_OPEN, Record, Workspace, still_offered};
 use crate::{
     daemon::Daemon,
-    git::Remote,
-    home,
     policy::Policy,
-    sandbox::{self, Plan, Sandbox, Site},
+    sandbox::{Plan, Sandbox, Site},
 };
 
 /// For the hand's own git scripts in a sandbox.
 pub const SCRIPT_DEADLINE: Duration = Duration::from_secs(30 * 60);
-/// How long a waking workspace waits for news of its remote, which it can do without.
-const REFRESH_DEADLINE: Duration = Duration::from_secs(5);
 
 /// While one is held, the workspace keeps its slot and its sandbox.
 pub struct Lease {
@@ -40,7 +36,7 @@ impl Lease {
             let excess = seated.len().saturating_sub(daemon.policy().slots as usize);
             seated.retain(|other| other.leases.get() == 0);
             seated.sort_by_key(|other| other.seat.get());
-            seated.get(..excess)?.iter().for_each(|other| other.vacate());
+            seated.get(..excess)?.iter().for_each(|other| other.vacate(daemon));
             workspace.seat.set(Some(Instant::now()));
         }
         workspace.leases.update(|count| count + 1);
@@ -72,52 +68,13 @@ impl Lease {
                 return Ok(sandbox.clone());
             }
         }
-        Box::pin(self.start(policy, &record)).await
+        Box::pin(self.wake(policy, &record)).await
     }
 
     fn plan(&self, policy: &Policy, record: &Record) -> Result<Plan> {
         let mirror = self.daemon.mirrors.of(&record.source);
         let site = Site { folder: &self.workspace.folder, repo_name: &record.repo, mirror: mirror.path() };
         Plan::prepare(&self.daemon.home, policy, &site)
-    }
-
-    async fn start(&self, policy: Rc<Policy>, record: &Record) -> Result<Rc<Sandbox>> {
-        let workspace = &self.workspace;
-        workspace.stop_sandbox("the machine's owner changed its policy").await;
-        ensure!(!self.daemon.workspaces.is_closed.get(), "The hand is shutting down, and this did not start");
-        if record.is_open {
-            let _ = timeout(REFRESH_DEADLINE, self.fetch()).await;
-        }
-        if !record.has_clone {
-            home::remove_tree(&workspace.folder.join("clone"))?;
-        }
-        let sandbox = sandbox::start(&policy, self.plan(&policy, record)?).await?;
-        workspace.sandbox.replace(Some((sandbox.clone(), policy)));
-        // Half set up, it must not serve the next operation.
-        let mut unfinished = StopOnDrop(Some(sandbox.clone()));
-
-        let mirror = sandbox.plan.mirror.to_string_lossy();
-        if !record.has_clone {
-            let start = record.pushed.as_ref().unwrap_or(&record.base_commit);
-            let arguments = [&mirror, record.branch.as_str(), start, &record.credit];
-            sandbox
-                .script(include_str!("scripts/clone.sh"), &arguments, None, SCRIPT_DEADLINE)
-                .await
-                .context("Cloning failed")?;
-            workspace.update(|record| record.has_clone = true)?;
-        }
-        // The model may have broken its clone, and needs a sandbox to mend it in.
-        let _ = sandbox.script(include_str!("scripts/start.sh"), &[&mirror], None, SCRIPT_DEADLINE).await;
-        unfinished.0 = None;
-        Ok(sandbox)
-    }
-
-    /// Brings the mirror up to date.
-    pub async fn fetch(&self) -> Result<Remote> {
-        let (git, source) = (self.daemon.git(), self.record()?.source.clone());
-        let remote = Remote::of(&git, &source).await?;
-        self.daemon.mirrors.of(&source).fetch(&git, &remote).await?;
-        Ok(remote)
     }
 }
 
@@ -126,13 +83,5 @@ impl Drop for Lease {
         self.workspace.leases.update(|count| count - 1);
         self.workspace.seat.set(Some(Instant::now()));
         self.workspace.settle(&self.daemon);
-    }
-}
-
-struct StopOnDrop(Option<Rc<Sandbox>>);
-
-impl Drop for StopOnDrop {
-    fn drop(&mut self) {
-        self.0.take().inspect(|sandbox| sandbox.begin_to_stop("its sandbox could not be set up"));
     }
 }

@@ -1,10 +1,15 @@
 //! A ticket's place on this machine: a private clone and home, and a sandbox while there is work.
 
+pub mod attach;
+pub mod cleanup;
 pub mod jobs;
 mod lease;
 mod open;
 mod output;
+mod recipe;
 mod record;
+mod wake;
+mod warm;
 
 use std::{
     cell::{Cell, RefCell},
@@ -18,11 +23,13 @@ pub use lease::{Lease, SCRIPT_DEADLINE};
 use manyhands_protocol::message::WorkspaceId;
 pub use open::open;
 pub use output::Output;
+pub use recipe::Recipe;
 pub use record::Record;
 use tokio::{
-    sync::{Mutex, watch},
+    sync::{Mutex, Notify, watch},
     time::Instant,
 };
+pub use wake::Upstream;
 
 use crate::{
     daemon::Daemon,
@@ -38,6 +45,8 @@ const NOT_OPEN: &str = "This machine has no such workspace. It was never opened 
 pub struct Workspaces {
     loaded: RefCell<HashMap<WorkspaceId, Rc<Workspace>>>,
     is_closed: Cell<bool>,
+    warm: warm::Warm,
+    vacated: Notify,
 }
 
 pub struct Workspace {
@@ -57,7 +66,29 @@ pub struct Workspace {
     /// Since when it has held its slot unused, or when it took the slot.
     seat: Cell<Option<Instant>>,
     leases: Cell<usize>,
+    visits: Cell<usize>,
     wants_rest: Cell<bool>,
+}
+
+/// Keeps a workspace loaded, so that there is never a second copy of its state.
+pub struct Visit {
+    daemon: Rc<Daemon>,
+    workspace: Rc<Workspace>,
+}
+
+impl std::ops::Deref for Visit {
+    type Target = Rc<Workspace>;
+
+    fn deref(&self) -> &Rc<Workspace> {
+        &self.workspace
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        self.workspace.visits.update(|count| count - 1);
+        self.workspace.settle(&self.daemon);
+    }
 }
 
 pub fn offered<'a>(policy: &'a Policy, name: &str) -> Result<&'a Repo> {
@@ -82,7 +113,7 @@ impl Workspaces {
         if let Some(workspace) = self.loaded(id) {
             return Ok(workspace);
         }
-        let folder = home.workspaces().join(id.to_string());
+        let folder = home.workspace(id);
         let record = Record::load(&folder)?;
         ensure!(may_be_new || record.is_some(), NOT_OPEN);
         let workspace = Rc::new(Workspace {
@@ -97,10 +128,18 @@ impl Workspaces {
             exclusive: Mutex::default(),
             seat: Cell::default(),
             leases: Cell::default(),
+            visits: Cell::default(),
             wants_rest: Cell::default(),
         });
         self.loaded.borrow_mut().insert(id, workspace.clone());
         Ok(workspace)
+    }
+
+    /// For the hand's own business with a workspace.
+    pub fn visit(&self, daemon: &Rc<Daemon>, id: WorkspaceId) -> Result<Visit> {
+        let workspace = self.get(&daemon.home, id, false)?;
+        workspace.visits.update(|count| count + 1);
+        Ok(Visit { daemon: daemon.clone(), workspace })
     }
 
     pub fn in_flight(&self) -> usize {
@@ -163,12 +202,13 @@ impl Workspace {
     /// Gives up what an idle workspace does not need.
     fn settle(&self, daemon: &Daemon) {
         if self.is_idle() && self.wants_rest.get() {
-            self.vacate();
+            self.vacate(daemon);
         }
         // One stays loaded while its sandbox exits, so that the next sandbox waits for that.
         daemon.workspaces.loaded.borrow_mut().retain(|_, other| {
             other.seat.get().is_some()
                 || !other.is_idle()
+                || other.visits.get() > 0
                 || other.sandbox.borrow().as_ref().is_some_and(|(it, _)| !it.is_gone())
         });
         daemon.changed.notify_waiters();
@@ -178,9 +218,12 @@ impl Workspace {
         self.leases.get() == 0 && self.in_flight.borrow().is_empty()
     }
 
-    fn vacate(&self) {
+    fn vacate(&self, daemon: &Daemon) {
         self.live_sandbox().inspect(|sandbox| sandbox.begin_to_stop("its sandbox went to rest"));
-        self.seat.set(None);
+        if self.seat.take().is_some() {
+            self.note_use();
+            daemon.workspaces.vacated.notify_one();
+        }
         self.jobs.take();
     }
 
@@ -200,6 +243,11 @@ impl Workspace {
     }
 
     pub fn mark_halted(&self, seq: u64) {
+        self.wants_rest.set(
+            self.wants_rest.get()
+                || self.in_flight.borrow().iter().all(|other| *other <= seq)
+                    && self.jobs.borrow().keys().all(|other| *other <= seq),
+        );
         self.halted.send_modify(|last| *last = (*last).max(Some(seq)));
     }
 
@@ -224,7 +272,7 @@ impl Workspace {
         };
         daemon.until(|| is_quiet().then_some(())).await;
         if self.leases.get() == 0 {
-            self.vacate();
+            self.vacate(daemon);
             self.stop_sandbox("the ticket was stopped").await;
             self.settle(daemon);
         } else if let Some(sandbox) = self.live_sandbox() {

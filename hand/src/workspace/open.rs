@@ -1,12 +1,12 @@
 //! Makes a workspace. Doing so again, after success or failure, is harmless.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use manyhands_protocol::action::{Open, Opened, Requester};
 
 use super::{Lease, Record, offered, record::branch_name};
 use crate::{git::Remote, sandbox::Backend};
 
-pub async fn open(lease: &Lease, _seq: u64, open: Open) -> Result<Opened> {
+pub async fn open(lease: &Lease, open: Open) -> Result<Opened> {
     let workspace = &lease.workspace;
     let _exclusive = workspace.exclusive.lock().await;
     match workspace.record() {
@@ -39,25 +39,13 @@ async fn choose_base_and_branch(lease: &Lease, open: &Open) -> Result<()> {
     let (daemon, policy, git) = (&lease.daemon, lease.daemon.policy(), lease.daemon.git());
     let repo = offered(&policy, &open.repo)?;
     let (remote, mirror) = (Remote::of(&git, &repo.source).await?, daemon.mirrors.of(&repo.source));
-    let default_branch = async {
-        match &repo.branch {
-            Some(branch) => Ok(branch.clone()),
-            None => remote.default_branch(&git).await,
-        }
-    };
-    let (base_branch, ()) = tokio::try_join!(default_branch, mirror.fetch(&git, &remote))?;
-    let base_commit = mirror.tip(&git, &base_branch).await?.with_context(|| {
-        format!(
-            "`{}` has no branch `{base_branch}`. The machine's owner can name another with `hand repo add --branch`",
-            open.repo
-        )
-    })?;
+    let (base_branch, base_commit) = mirror.fetch_base(&git, &remote, repo.branch.as_deref()).await?;
 
     // Ticket numbers start again with a new database, and a ticket must never take over another's branch.
     let listing =
         git.at(mirror.path()).text(&["for-each-ref", "--format=%(refname:strip=2)", "refs/heads/manyhands/"]).await?;
     let others = Record::all(&daemon.home);
-    let own_id = lease.workspace.id.to_string();
+    let own_id = lease.workspace.id;
     let is_taken = |name: &String| {
         *name == base_branch
             || listing.lines().any(|line| line == name)

@@ -37,7 +37,7 @@ pub struct Output {
 }
 
 fn path(home: &Home, op: OpId) -> PathBuf {
-    home.workspaces().join(format!("{}/output/{:020}", op.workspace, op.seq))
+    home.workspace(op.workspace).join(format!("output/{:020}", op.seq))
 }
 
 impl Output {

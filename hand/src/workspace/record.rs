@@ -2,7 +2,8 @@
 
 use std::{fs, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use manyhands_protocol::message::WorkspaceId;
 use serde::{Deserialize, Serialize};
 
 use crate::home::{self, Home};
@@ -32,6 +33,10 @@ pub struct Record {
     pub pushing: Option<String>,
     /// The newest commit that somebody else put on the branch. No push may drop it.
     pub theirs: Option<String>,
+    /// A commit that changes CI configuration, and waits for the owner.
+    pub awaiting: Option<String>,
+    /// The one such commit that may be pushed.
+    pub approved: Option<String>,
 }
 
 impl Record {
@@ -47,13 +52,29 @@ impl Record {
     }
 
     /// With their workspaces' ids, by ticket.
-    pub fn all(home: &Home) -> Vec<(String, Self)> {
+    pub fn all(home: &Home) -> Vec<(WorkspaceId, Self)> {
         let folders = fs::read_dir(home.workspaces()).into_iter().flatten().flatten();
-        let load =
-            |folder: fs::DirEntry| Some((folder.file_name().into_string().ok()?, Self::load(&folder.path()).ok()??));
+        let load = |folder: fs::DirEntry| {
+            let id = hex::decode(folder.file_name().as_encoded_bytes()).ok()?.try_into().ok()?;
+            Some((WorkspaceId(id), Self::load(&folder.path()).ok()??))
+        };
         let mut all: Vec<_> = folders.filter_map(load).collect();
         all.sort_by_key(|(_, record)| record.ticket);
         all
+    }
+
+    /// By a ticket's name or number, or by a workspace's id.
+    pub fn find(home: &Home, given: &str) -> Result<(WorkspaceId, Self)> {
+        let wanted = given.trim().to_ascii_lowercase();
+        let number = wanted.trim_start_matches("tkt").trim_start_matches(['_', '-']).parse().ok();
+        let mut found = Self::all(home);
+        found.retain(|(id, record)| Some(record.ticket) == number || id.to_string() == wanted);
+        if found.len() > 1 {
+            let choices: String =
+                found.iter().map(|(id, record)| format!("\n  {id}  {}  {}", record.repo, record.branch)).collect();
+            bail!("more than one workspace is for {given}. Give the id of one:{choices}");
+        }
+        found.pop().with_context(|| format!("{given} has no workspace on this machine. `hand workspaces` lists them"))
     }
 
     pub fn ticket_name(&self) -> String {

@@ -1,12 +1,7 @@
 use std::{fs, os::unix::fs::PermissionsExt};
 
 use manyhands_protocol::{action::Outcome, handshake::Verdict};
-use manyhands_tests::{Relay, TestCa, expect, hand::*, run, until, world::Machine};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
-    net::{TcpListener, TcpStream},
-    sync::mpsc,
-};
+use manyhands_tests::{Relay, TestCa, expect, hand::*, proxy::Proxy, run, until, world::Machine};
 
 use super::commands::UNTIL_GO;
 
@@ -128,24 +123,12 @@ async fn tls_trusts_the_system_s_roots_and_an_extra_authority_and_nothing_else()
 async fn the_link_goes_through_https_proxy_unless_no_proxy_says_otherwise() {
     let ca = TestCa::create();
     let mut rig = Rig::joining(FakeBrain::with_tls(&ca).await, Some(&ca)).await;
-    let (proxy, brain) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), rig.brain.address);
-    rig.env.push(("HTTPS_PROXY", format!("http://ada:pw@{}", proxy.local_addr().unwrap()).into()));
-    let (seen, mut requests) = mpsc::unbounded_channel();
-    tokio::spawn(async move {
-        loop {
-            let (mut caller, mut head) = (BufReader::new(proxy.accept().await.unwrap().0), String::new());
-            while caller.read_line(&mut head).await.unwrap() > 2 {}
-            seen.send(head).unwrap();
-            caller.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
-            let _ = copy_bidirectional(&mut caller, &mut TcpStream::connect(brain).await.unwrap()).await;
-        }
-    });
-
+    let (proxy, brain) = (Proxy::tunnelling_to(rig.brain.address).await, rig.brain.address);
+    rig.env.push(("HTTPS_PROXY", format!("http://ada:pw@{}", proxy.address).into()));
     rig.start().await;
-    let head = requests.try_recv().unwrap();
-    assert_says(&head, &format!("CONNECT {brain} "));
-    assert_says(&head, "Basic YWRhOnB3");
+    assert_says(&proxy.requests()[0], &format!("CONNECT {brain} "));
+    assert_says(&proxy.requests()[0], "Basic YWRhOnB3");
     rig.env.push(("NO_PROXY", "example.com, 127.0.0.1".into()));
     rig.start().await;
-    assert!(requests.is_empty());
+    assert_eq!(proxy.requests().len(), 1);
 }

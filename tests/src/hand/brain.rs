@@ -24,7 +24,13 @@ use tokio::{
     task::JoinHandle,
 };
 use tokio_rustls::TlsAcceptor;
-use tokio_tungstenite::{WebSocketStream, accept_async, tungstenite::Message};
+use tokio_tungstenite::{
+    WebSocketStream, accept_hdr_async,
+    tungstenite::{
+        Message,
+        handshake::server::{Request, Response},
+    },
+};
 
 use crate::{Relay, TestCa, within};
 
@@ -47,6 +53,8 @@ pub struct FakeBrain {
 pub struct Door {
     pub verdict: Verdict,
     pub version: u32,
+    /// The `Date` header.
+    pub date: String,
     /// Every proof that was valid.
     pub proofs: Vec<Proof>,
 }
@@ -70,7 +78,8 @@ impl FakeBrain {
         let relay = if is_relayed { Some(Relay::to(address).await) } else { None };
         let scheme = if tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}", relay.as_ref().map_or(address, Relay::address));
-        let door = Door { verdict: Verdict::Approved, version: manyhands_protocol::VERSION, proofs: Vec::new() };
+        let date = chrono::Utc::now().format("%a, %d %b %Y %T GMT").to_string();
+        let door = Door { date, verdict: Verdict::Approved, version: manyhands_protocol::VERSION, proofs: Vec::new() };
         let (door, (arrivals, links)) = (Arc::new(Mutex::new(door)), mpsc::unbounded_channel());
         let (shared, public): (_, BrainUrl) = (door.clone(), url.parse().expect("a URL"));
         let acceptor = tokio::spawn(async move {
@@ -105,7 +114,12 @@ async fn greet(stream: TcpStream, tls: Option<TlsAcceptor>, door: &Mutex<Door>, 
         Some(tls) => Box::new(tls.accept(stream).await?),
         None => Box::new(stream),
     };
-    let (mut sink, mut stream) = accept_async(stream).await?.split();
+    #[expect(clippy::result_large_err, reason = "tungstenite chooses the type")]
+    let add_date = |_: &Request, mut response: Response| {
+        response.headers_mut().insert("date", door().date.parse().expect("a header"));
+        Ok(response)
+    };
+    let (mut sink, mut stream) = accept_hdr_async(stream, add_date).await?.split();
     let challenge = Challenge { version: door().version, ..Challenge::fresh() };
     sink.send(Message::binary(challenge.encode()?)).await?;
     let proof: Proof = receive(&mut stream).await.context("no proof")?;

@@ -1,6 +1,7 @@
 //! The real hand, with a scratch home and a sample repository, driven over the real protocol by a fake brain.
 
 mod brain;
+mod remotes;
 
 use std::{
     cell::Cell,
@@ -14,6 +15,7 @@ use manyhands_protocol::{
     action::{Action, Bounds, Delivered, Excerpt, Exit, Finished, Open, Opened, Outcome, Requester},
     message::{FromHand, OpId, ToHand, WorkspaceId},
 };
+pub use remotes::{HttpsServer, SshServer};
 use serde_json::Value;
 
 use crate::{Process, SampleRepo, TestCa, until, world::Machine};
@@ -225,6 +227,14 @@ impl Rig {
             _ => None,
         };
         self.link().expect("a job's end", pick).await
+    }
+
+    pub async fn notice(&mut self, ticket: &Ticket) -> (OpId, String) {
+        let pick = |frame: &FromHand| match frame {
+            FromHand::Notice { op, text } if op.workspace == ticket.id => Some((*op, text.clone())),
+            _ => None,
+        };
+        self.link().expect("a notice", pick).await
     }
 
     pub async fn halt(&mut self, op: OpId) {

@@ -3,7 +3,12 @@
 set -euo pipefail
 mirror=$1 branch=$2 commit=$3 credit=$4
 
-[ -d .git ] || git clone --quiet --shared --no-checkout --template= -- "$mirror" .
+if [ -d .git ]; then
+  # In a copy git takes every file for changed, and by writing them again it would make every build start afresh.
+  git update-index -q --refresh || true
+else
+  git clone --quiet --shared --no-checkout --template= -- "$mirror" .
+fi
 git checkout --quiet --force --no-track -B "$branch" "$commit"
 git config remote.origin.pushurl 'only the deliver tool pushes'
 
