@@ -177,6 +177,7 @@ fn endpoints(file: ModelFile, env: &impl Fn(&str) -> Option<String>) -> anyhow::
         model,
         max_output_tokens: file.max_output_tokens,
         extra: file.extra.clone(),
+        takes_images: true,
         deadlines: Deadlines { first_byte: file.first_byte, silence: file.silence, total: file.total },
     }))
 }

@@ -10,6 +10,7 @@ pub mod handshake;
 pub mod key;
 pub mod limits;
 pub mod message;
+pub mod proof;
 pub mod shapes;
 
 /// Both sides must speak the same version.

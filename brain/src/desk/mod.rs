@@ -105,7 +105,7 @@ impl<J: Judge> Role for Desk<J> {
             let opening = [J::opening(tx).await?, facts.join("\n")];
             return Ok(Turn::Restart(join(opening.into_iter().chain(items.iter().map(J::card)))));
         }
-        Ok(Turn::Ask((!offer_stands || !new.is_empty()).then_some(addition)))
+        Ok(Turn::Ask((!offer_stands || !new.is_empty()).then(|| addition.into())))
     }
 
     async fn run_errand(&mut self, _: &mut Session, errand: Infallible, _: i64) -> Result<bool> {

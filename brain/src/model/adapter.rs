@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Api, Call, Endpoint, Failure, Tool, ToolResult, Usage, chat::Chat, conversation::Body, messages::Messages,
+    Api, Call, Endpoint, Failure, Image, Tool, ToolResult, Usage, chat::Chat, conversation::Body, messages::Messages,
     replay::Replay, responses::Responses,
 };
 
@@ -28,11 +28,11 @@ pub trait Adapter: Sync {
     /// The request before its first user message.
     fn open(&self, endpoint: &Endpoint, system: &str, tools: &[Tool], cache_key: &str) -> Body;
 
-    fn push_input(&self, body: &mut Body, text: &str);
+    fn push_input(&self, body: &mut Body, text: &str, images: &[Image]);
 
     fn push_reply(&self, body: &mut Body, reply: &Replay);
 
-    fn push_result(&self, body: &mut Body, result: &ToolResult);
+    fn push_results(&self, body: &mut Body, results: &[ToolResult]);
 
     fn assembler(&self) -> Box<dyn Assembler>;
 }

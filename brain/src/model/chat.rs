@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    Call, Endpoint, Failure, FailureKind, Tool, ToolResult,
+    Call, Endpoint, Failure, FailureKind, Image, Tool, ToolResult,
     adapter::{Adapter, Assembler, Draft, Progress, openai_usage, string},
     conversation::{Body, Turn},
     replay::Replay,
@@ -69,8 +69,13 @@ impl Adapter for Chat {
         body
     }
 
-    fn push_input(&self, body: &mut Body, text: &str) {
-        body.push(&Turn { role: "user", content: text });
+    fn push_input(&self, body: &mut Body, text: &str, images: &[Image]) {
+        if images.is_empty() {
+            return body.push(&Turn { role: "user", content: text });
+        }
+        let images = images.iter().map(|image| json!({"type": "image_url", "image_url": {"url": image.url()}}));
+        let content = Vec::from_iter([json!({"type": "text", "text": text})].into_iter().chain(images));
+        body.push(&Turn { role: "user", content });
     }
 
     fn push_reply(&self, body: &mut Body, reply: &Replay) {
@@ -87,8 +92,14 @@ impl Adapter for Chat {
         body.push(&AssistantMessage { role: "assistant", content: reply.text, reasoning, tool_calls });
     }
 
-    fn push_result(&self, body: &mut Body, result: &ToolResult) {
-        body.push(&ToolMessage { role: "tool", tool_call_id: &result.call.id, content: result.text });
+    /// A tool's message holds only text, so its pictures follow the last of them.
+    fn push_results(&self, body: &mut Body, results: &[ToolResult]) {
+        for result in results {
+            body.push(&ToolMessage { role: "tool", tool_call_id: &result.call.id, content: result.text });
+        }
+        for result in results.iter().filter(|result| !result.images.is_empty()) {
+            self.push_input(body, &format!("Part of the result of {}:", result.call.id), result.images);
+        }
     }
 
     fn assembler(&self) -> Box<dyn Assembler> {

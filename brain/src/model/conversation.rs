@@ -1,6 +1,6 @@
 //! The next request, kept as the bytes that will be sent.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{borrow::Cow, collections::HashSet, sync::Arc};
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -8,13 +8,15 @@ use serde_json::{Value, value::to_raw_value};
 use sha2::{Digest, Sha256};
 
 use super::{
-    Blocks, Call, Endpoint, Reply, Tool, ToolResult, Usage,
+    Blocks, Call, Endpoint, Image, Reply, Tool, ToolResult, Usage,
     adapter::{Adapter, Assembler},
     replay::{self, Replay},
 };
 use crate::text::Text;
 
 const BYTES_PER_TOKEN: usize = 4;
+/// Providers scale a picture down to about this many tokens, whatever its size in bytes.
+const IMAGE_TOKENS: usize = 2000;
 
 /// The next request. Each message is serialised once, when it is added.
 pub struct Conversation {
@@ -24,6 +26,9 @@ pub struct Conversation {
     call_ids: HashSet<String>,
     reasoning_required: bool,
     output_limit: Option<u32>,
+    takes_images: bool,
+    images: usize,
+    image_bytes: usize,
 }
 
 impl Conversation {
@@ -36,12 +41,25 @@ impl Conversation {
             call_ids: HashSet::new(),
             reasoning_required: endpoint.is_deepseek(),
             output_limit: endpoint.max_output_tokens,
+            takes_images: endpoint.takes_images,
+            images: 0,
+            image_bytes: 0,
         }
     }
 
     /// A user message. It may follow another, or results.
-    pub fn push_input(&mut self, text: &str) {
-        self.adapter.push_input(&mut self.body, replay::or_if_blank(text, "(empty)"));
+    pub fn push_input(&mut self, text: &str, images: &[Image]) {
+        let (text, images) = self.admit(replay::or_if_blank(text, "(empty)"), images);
+        self.adapter.push_input(&mut self.body, &text, images);
+    }
+
+    fn admit<'a>(&mut self, text: &'a str, images: &'a [Image]) -> (Cow<'a, str>, &'a [Image]) {
+        if !self.takes_images && !images.is_empty() {
+            return (format!("{text}\n[{} image(s) left out: this model takes none]", images.len()).into(), &[]);
+        }
+        self.images += images.len();
+        self.image_bytes += images.iter().map(|image| image.base64.len()).sum::<usize>();
+        (text.into(), images)
     }
 
     pub fn push_reply(&mut self, reply: &Reply) {
@@ -54,15 +72,15 @@ impl Conversation {
 
     /// One result for each call of the last reply, in the calls' order.
     pub fn push_results(&mut self, results: &[ToolResult]) {
-        for result in results {
-            let text = replay::or_if_blank(result.text, "(no output)");
-            self.adapter.push_result(&mut self.body, &ToolResult { text, ..*result });
-        }
+        let admitted = results.iter().map(|it| self.admit(replay::or_if_blank(it.text, "(no output)"), it.images));
+        let admitted = Vec::from_iter(admitted);
+        let results = results.iter().zip(&admitted).map(|(it, (text, images))| ToolResult { text, images, ..*it });
+        self.adapter.push_results(&mut self.body, &Vec::from_iter(results));
     }
 
-    /// The size of the request.
+    /// The size of the request, with each picture counted as text of as many tokens.
     pub fn bytes(&self) -> usize {
-        self.body.json.0.len()
+        self.body.json.0.len() - self.image_bytes + self.images * IMAGE_TOKENS * BYTES_PER_TOKEN
     }
 
     /// Shares the buffer and copies nothing.

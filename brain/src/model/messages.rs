@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    Call, Endpoint, Failure, Tool, ToolResult, Usage,
+    Call, Endpoint, Failure, Image, Tool, ToolResult, Usage,
     adapter::{Adapter, Assembler, Draft, Progress, string, take, tokens},
     conversation::{Body, Turn},
     replay::Replay,
@@ -23,7 +23,11 @@ pub struct Messages;
 enum Block<'a> {
     Text { text: &'a str },
     ToolUse { id: &'a str, name: &'a str, input: Value },
-    ToolResult { tool_use_id: &'a str, content: &'a str, is_error: bool },
+    ToolResult { tool_use_id: &'a str, content: Value, is_error: bool },
+}
+
+fn image_block(image: &Image) -> Value {
+    json!({"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.base64}})
 }
 
 impl Adapter for Messages {
@@ -58,8 +62,9 @@ impl Adapter for Messages {
         Body::new(endpoint, fields, "messages")
     }
 
-    fn push_input(&self, body: &mut Body, text: &str) {
+    fn push_input(&self, body: &mut Body, text: &str, images: &[Image]) {
         body.push_user_block(&Block::Text { text });
+        images.iter().for_each(|image| body.push_user_block(&image_block(image)));
     }
 
     fn push_reply(&self, body: &mut Body, reply: &Replay) {
@@ -75,8 +80,14 @@ impl Adapter for Messages {
         body.push(&Turn { role: "assistant", content: Vec::from_iter(text.into_iter().chain(calls)) });
     }
 
-    fn push_result(&self, body: &mut Body, &ToolResult { call, text, failed }: &ToolResult) {
-        body.push_user_block(&Block::ToolResult { tool_use_id: &call.id, content: text, is_error: failed });
+    fn push_results(&self, body: &mut Body, results: &[ToolResult]) {
+        for &ToolResult { call, text, images, failed } in results {
+            let content = match images {
+                [] => text.into(),
+                _ => [json!(Block::Text { text })].into_iter().chain(images.iter().map(image_block)).collect(),
+            };
+            body.push_user_block(&Block::ToolResult { tool_use_id: &call.id, content, is_error: failed });
+        }
     }
 
     fn assembler(&self) -> Box<dyn Assembler> {

@@ -4,6 +4,7 @@ mod adapter;
 mod chat;
 mod conversation;
 mod failure;
+mod image;
 mod messages;
 mod preset;
 mod replay;
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 pub use conversation::Conversation;
 pub use failure::{Failure, FailureKind};
+pub use image::Image;
 pub use preset::preset;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -42,6 +44,8 @@ pub struct Endpoint {
     /// Fields laid over each request, such as `reasoning_effort`. A null removes one.
     pub extra: serde_json::Map<String, serde_json::Value>,
     pub deadlines: Deadlines,
+    /// Otherwise the model is told that a picture was left out.
+    pub takes_images: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -104,6 +108,7 @@ pub struct Usage {
 pub struct ToolResult<'a> {
     pub call: &'a Call,
     pub text: &'a str,
+    pub images: &'a [Image],
     pub failed: bool,
 }
 

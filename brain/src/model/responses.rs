@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    Call, Endpoint, Failure, Tool, ToolResult,
+    Call, Endpoint, Failure, Image, Tool, ToolResult,
     adapter::{Adapter, Assembler, Draft, Progress, openai_usage, string, take},
     conversation::{Body, Turn},
     replay::Replay,
@@ -18,7 +18,15 @@ pub struct Responses;
 enum Item<'a> {
     Message { role: &'static str, content: &'a str },
     FunctionCall { call_id: &'a str, name: &'a str, arguments: &'a str },
-    FunctionCallOutput { call_id: &'a str, output: &'a str },
+    FunctionCallOutput { call_id: &'a str, output: Value },
+}
+
+fn content(text: &str, images: &[Image]) -> Value {
+    if images.is_empty() {
+        return text.into();
+    }
+    let images = images.iter().map(|image| json!({"type": "input_image", "image_url": image.url(), "detail": "auto"}));
+    [json!({"type": "input_text", "text": text})].into_iter().chain(images).collect()
 }
 
 impl Adapter for Responses {
@@ -44,8 +52,8 @@ impl Adapter for Responses {
         Body::new(endpoint, fields, "input")
     }
 
-    fn push_input(&self, body: &mut Body, text: &str) {
-        body.push(&Turn { role: "user", content: text });
+    fn push_input(&self, body: &mut Body, text: &str, images: &[Image]) {
+        body.push(&Turn { role: "user", content: content(text, images) });
     }
 
     fn push_reply(&self, body: &mut Body, reply: &Replay) {
@@ -61,8 +69,10 @@ impl Adapter for Responses {
         }
     }
 
-    fn push_result(&self, body: &mut Body, result: &ToolResult) {
-        body.push(&Item::FunctionCallOutput { call_id: &result.call.id, output: result.text });
+    fn push_results(&self, body: &mut Body, results: &[ToolResult]) {
+        for ToolResult { call, text, images, .. } in results {
+            body.push(&Item::FunctionCallOutput { call_id: &call.id, output: content(text, images) });
+        }
     }
 
     fn assembler(&self) -> Box<dyn Assembler> {

@@ -156,7 +156,7 @@ async fn session(conn: &mut Conn, viewer: &Viewer<'_>, id: SessionId, before: i6
     let mut entries = Vec::new();
     for row in stored.iter().rev() {
         let entry = match Entry::decode(&row.body)? {
-            Entry::Input(text) => json!({"input": clip(&text, chars)}),
+            Entry::Input(input) => json!({"input": clip(&input.text, chars)}),
             Entry::Result(answer) => json!({"result": clip(&answer.text, chars)}),
             Entry::Reply { reply, .. } => {
                 let calls = reply.calls.iter().map(|call| format!("{} {}", call.name, clip(&call.arguments, chars)));

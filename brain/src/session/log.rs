@@ -6,14 +6,17 @@ use serde::{Deserialize, Serialize};
 use crate::{
     error::Result,
     ids::SessionId,
-    model::{Call, Reply, ToolResult},
+    model::{Call, Image, Reply, ToolResult},
     store::{Conn, sessions},
 };
+
+/// As many of the largest as fit one request.
+const IMAGES_PER_INPUT: usize = 5;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
-    Input(String),
+    Input(Input),
     /// Its calls have the operation numbers from `first_op` on.
     Reply {
         reply: Reply,
@@ -23,9 +26,39 @@ pub enum Entry {
     Result(Answer),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Input {
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+}
+
+impl From<String> for Input {
+    fn from(text: String) -> Self {
+        Self { text, ..Self::default() }
+    }
+}
+
+impl Input {
+    /// Adds a line that names the file, and the picture if it is one that a model can be shown.
+    pub fn attach(&mut self, name: &str, bytes: &[u8]) {
+        let image = match self.images.len() {
+            ..IMAGES_PER_INPUT => Image::new(bytes),
+            _ => Err(format!("only {IMAGES_PER_INPUT} images are shown at a time")),
+        };
+        self.text += &match &image {
+            Ok(_) => format!("\nImage {} below is {name}.", self.images.len() + 1),
+            Err(why) => format!("\n{name} is not shown: {why}."),
+        };
+        self.images.extend(image);
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Answer {
     pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub failed: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -34,11 +67,11 @@ pub struct Answer {
 
 impl Answer {
     pub fn ok(text: impl Into<String>) -> Self {
-        Self { text: text.into(), failed: false, ends_turn: false }
+        Self { text: text.into(), ..Self::default() }
     }
 
     pub fn failed(text: impl std::fmt::Display) -> Self {
-        Self { text: format!("Error: {text}"), failed: true, ends_turn: false }
+        Self { text: format!("Error: {text}"), failed: true, ..Self::default() }
     }
 
     pub fn last(text: impl Into<String>) -> Self {
@@ -83,8 +116,8 @@ impl Log {
     pub fn push(&mut self, entry: Entry) {
         self.unanswered_input = matches!(entry, Entry::Input(_));
         match entry {
-            Entry::Input(text) => {
-                self.inputs.push(text);
+            Entry::Input(input) => {
+                self.inputs.push(input.text);
                 self.fruitless_replies = 0;
             }
             Entry::Reply { reply, first_op } => {
@@ -117,7 +150,14 @@ impl Log {
     pub fn results(&self) -> Option<Vec<ToolResult<'_>>> {
         let pairs = self.calls().iter().zip(&self.answers);
         (self.answers.len() == self.calls().len()).then(|| {
-            pairs.map(|(call, answer)| ToolResult { call, text: &answer.text, failed: answer.failed }).collect()
+            pairs
+                .map(|(call, answer)| ToolResult {
+                    call,
+                    text: &answer.text,
+                    images: &answer.images,
+                    failed: answer.failed,
+                })
+                .collect()
         })
     }
 
@@ -182,7 +222,7 @@ mod tests {
                 let entry = match log.next() {
                     Next::Call(_, op) => {
                         answered.push(op);
-                        Entry::Result(Answer { text: "\0".into(), failed: choice % 2 == 0, ends_turn: choice == 1 })
+                        Entry::Result(Answer { text: "\0".into(), failed: choice % 2 == 0, ends_turn: choice == 1, images: Vec::new() })
                     }
                     Next::Ask if choice < 9 => {
                         let call = |n| Call { id: format!("c{n}"), name: "bash".into(), arguments: "{".into() };
@@ -192,7 +232,7 @@ mod tests {
                         let reply = Reply { text: String::new(), calls, blocks: None, cut: false, usage: Default::default() };
                         Entry::Reply { reply, first_op }
                     }
-                    _ => Entry::Input("hello".into()),
+                    _ => Entry::Input(String::from("hello").into()),
                 };
                 stored.push(entry.encode());
                 log.push(entry);

@@ -88,7 +88,7 @@ impl Session {
     fn apply(&mut self, entry: Entry) {
         let is_result = matches!(entry, Entry::Result(_));
         match &entry {
-            Entry::Input(text) => self.conversation.push_input(text),
+            Entry::Input(input) => self.conversation.push_input(&input.text, &input.images),
             Entry::Reply { reply, .. } => self.conversation.push_reply(reply),
             Entry::Result(_) => {}
         }

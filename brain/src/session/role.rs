@@ -1,6 +1,9 @@
 //! What the Router, the Assessor and a Worker each bring to the one loop.
 
-use super::{Session, log::Answer};
+use super::{
+    Session,
+    log::{Answer, Input},
+};
 use crate::{
     budget::Exhausted,
     error::Result,
@@ -11,7 +14,7 @@ use crate::{
 
 pub enum Turn {
     /// Call the model, after adding this input if there is one.
-    Ask(Option<String>),
+    Ask(Option<Input>),
     /// Call the model in a new context that holds only this input.
     Restart(String),
     Rest(Wake),

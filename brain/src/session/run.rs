@@ -106,7 +106,7 @@ async fn transact(session: &mut Session, role: &mut impl Role) -> Result<Flow> {
         Turn::Restart(input) => {
             sessions::set_stale(&mut tx, session.lease.session, false).await?;
             session.start_new_context();
-            Some(input)
+            Some(input.into())
         }
     };
     if let Some(input) = input {

@@ -53,13 +53,6 @@ pub async fn set_opened(conn: &mut Conn, ticket: TicketId, branch: &str, root: &
     .map(drop)
 }
 
-pub async fn set_delivered(conn: &mut Conn, ticket: TicketId, branch: &str, commit: &str) -> Result<()> {
-    query!("UPDATE assignments SET branch = $2, commit = $3 WHERE ticket_id = $1", ticket.0, branch, commit)
-        .execute(conn)
-        .await
-        .map(drop)
-}
-
 pub struct Occupant {
     pub space: SpaceId,
     pub ticket: TicketId,

@@ -2,6 +2,7 @@
 
 pub mod assignments;
 pub mod decisions;
+pub mod deliveries;
 pub mod documents;
 pub mod inbox;
 pub mod inputs;

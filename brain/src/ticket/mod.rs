@@ -1,5 +1,6 @@
 //! A ticket's life: open, park, resume, end, stop.
 
+pub mod delivery;
 pub mod placement;
 pub mod report;
 pub mod steer;

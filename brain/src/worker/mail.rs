@@ -2,9 +2,10 @@
 
 use crate::{
     error::Result,
+    ids::TriggerId,
     memory,
     recall::cards,
-    session::log::Log,
+    session::log::{Input, Log},
     space::Tx,
     store::{inbox, inputs, tickets::Ticket, triggers},
     text::headline,
@@ -15,7 +16,7 @@ const INSTRUCTION_CHARS: usize = 60_000;
 const EVIDENCE_CHARS: usize = 6000;
 
 /// Takes the mail, and returns it with whatever the Worker has not been told of its ticket. None if there is no mail.
-pub async fn read(tx: &mut Tx, ticket: &Ticket, briefing: &str, log: &Log) -> Result<Option<String>> {
+pub async fn read(tx: &mut Tx, ticket: &Ticket, briefing: &str, log: &Log) -> Result<Option<Input>> {
     let items = inbox::peek(tx, ticket.session, ITEMS_PER_STEP).await?;
     inbox::remove(tx, ticket.session, &items.iter().map(|item| item.id).collect::<Vec<_>>()).await?;
     if items.is_empty() {
@@ -56,5 +57,14 @@ pub async fn read(tx: &mut Tx, ticket: &Ticket, briefing: &str, log: &Log) -> Re
         let when = tx.policy.rule(rule).map(|rule| headline(&rule.when, usize::MAX)).unwrap_or_default();
         parts.push(format!("The rule covers this kind of event: {when}\nCheck that the evidence holds, and deal with it within your Mandate."));
     }
-    Ok(Some(parts.join("\n\n")))
+    let mut input = Input::from(parts.join("\n\n"));
+    for (trigger, name, bytes) in attachments(tx, &ids).await? {
+        input.attach(&format!("{:?}, attached to {trigger}", headline(&name, 100)), &bytes);
+    }
+    Ok(Some(input))
+}
+
+/// The files that came with these triggers, each with its name. No source stores any yet.
+async fn attachments(_: &mut Tx, _: &[TriggerId]) -> Result<Vec<(TriggerId, String, Vec<u8>)>> {
+    Ok(Vec::new())
 }

@@ -134,7 +134,7 @@ impl Worker {
             return Ok(Turn::Rest(Wake::OnMailOrAt(tx.now + IDLE_GRACE)));
         }
         if session.log.last_input() != Some(NUDGE) {
-            return Ok(Turn::Ask(Some(NUDGE.into())));
+            return Ok(Turn::Ask(Some(NUDGE.to_owned().into())));
         }
         let words = session.log.last_reply().map(|reply| clip(&reply.text, 4000)).unwrap_or_default();
         let summary =

@@ -14,7 +14,7 @@ use crate::{
     ids::{JobId, MachineId},
     session::{Session, log::Entry},
     states::ParkedFor,
-    store::{assignments, machines, tickets::Ticket},
+    store::{assignments, deliveries::Delivery, machines, tickets::Ticket},
     text::{Text, headline},
     ticket,
 };
@@ -99,6 +99,10 @@ impl Workspace {
             Action::Output { job, .. } | Action::Input { job, .. } | Action::Kill { job } => JobId(job as i64),
             _ => JobId(seq),
         };
+        let (title, body) = match &action {
+            Action::Deliver { title, body, .. } => (title.clone(), body.clone()),
+            _ => Default::default(),
+        };
         let outcome = self.run(session, seq, action).await?;
         session.record(Entry::Result(render::outcome(job, &outcome)));
         if outcome == Outcome::Ahead {
@@ -115,8 +119,9 @@ impl Workspace {
                 ticket::park(&mut tx, &mut ticket, ParkedFor::Fault, note).await?;
             }
             Outcome::Delivered(pushed) => {
-                assignments::set_delivered(&mut tx, ticket.id, &Text::from(pushed.branch), &Text::from(pushed.commit))
-                    .await?;
+                let [commit, branch] = [pushed.commit, pushed.branch].map(|name| Text::from(name).into());
+                let delivery = Delivery { commit, branch, title, body, proof: Default::default() };
+                ticket::delivery::record(&mut tx, ticket.id, &delivery).await?;
             }
             _ if kills => assignments::forget_job(&mut tx, ticket.id, job).await?,
             _ => drop(assignments::set_job(&mut tx, ticket.id, job, true).await?),

@@ -21,6 +21,7 @@ fn endpoint(api: Api) -> Endpoint {
         model: "model".into(),
         max_output_tokens: None,
         extra: Default::default(),
+        takes_images: true,
         deadlines: Deadlines { first_byte: minute, silence: minute, total: minute },
     }
 }
@@ -28,7 +29,7 @@ fn endpoint(api: Api) -> Endpoint {
 fn begin(endpoint: &Endpoint, system: &str) -> Conversation {
     let tool = Tool { name: "bash".into(), description: "Runs it.".into(), parameters: json!({"type": "object"}) };
     let mut conversation = Conversation::new(endpoint, system, &[tool], "ses_1");
-    conversation.push_input("Go.");
+    conversation.push_input("Go.", &[]);
     conversation
 }
 

@@ -2,7 +2,7 @@ use super::*;
 
 fn answer(conversation: &mut Conversation, reply: &Reply) {
     conversation.push_reply(reply);
-    let results = reply.calls.iter().map(|call| ToolResult { call, text: "", failed: true });
+    let results = reply.calls.iter().map(|call| ToolResult { call, text: "", images: &[], failed: true });
     conversation.push_results(&Vec::from_iter(results));
 }
 
@@ -14,7 +14,7 @@ fn each_request_extends_the_last_in_the_same_buffer() {
             let before = conversation.request().to_vec();
             let reply = Said::calling(&[(&format!("c{step}"), "bash", "{}")]).thinking().read(&conversation, api);
             answer(&mut conversation, &reply);
-            conversation.push_input("And this.");
+            conversation.push_input("And this.", &[]);
             assert!(conversation.request().starts_with(&before[..before.len() - "]}".len()]));
             assert!(sent(&conversation).is_object());
         }
@@ -28,7 +28,7 @@ fn anthropic_gets_results_first_in_one_user_message_and_cache_marks() {
     let mut conversation = conversation(Api::Messages);
     let reply = Said::calling(&[("a", "bash", r#"{"n":1}"#)]).thinking().read(&conversation, Api::Messages);
     answer(&mut conversation, &reply);
-    conversation.push_input("And this.");
+    conversation.push_input("And this.", &[]);
     let cache = json!({"type": "ephemeral"});
     let expected = json!({
         "model": "model", "stream": true, "max_tokens": 32000, "cache_control": cache,

@@ -1,0 +1,42 @@
+//! What each ticket has pushed, and what its machine ran on it.
+
+use manyhands_protocol::proof::Proof;
+use sqlx::{Result, query, query_as, types::Json};
+
+use super::Conn;
+use crate::ids::TicketId;
+
+pub struct Delivery {
+    pub commit: String,
+    pub branch: String,
+    pub title: String,
+    pub body: String,
+    pub proof: Json<Proof>,
+}
+
+pub async fn insert(conn: &mut Conn, ticket: TicketId, delivery: &Delivery) -> Result<()> {
+    query!(
+        "WITH noted AS (UPDATE assignments SET commit = $2, branch = $3 WHERE ticket_id = $1)
+         INSERT INTO deliveries (ticket_id, commit, branch, title, body, proof) VALUES ($1, $2, $3, $4, $5, $6)",
+        ticket.0,
+        delivery.commit,
+        delivery.branch,
+        delivery.title,
+        delivery.body,
+        &delivery.proof as _
+    )
+    .execute(conn)
+    .await
+    .map(drop)
+}
+
+pub async fn latest(conn: &mut Conn, ticket: TicketId) -> Result<Option<Delivery>> {
+    query_as!(
+        Delivery,
+        r#"SELECT commit, branch, title, body, proof AS "proof: _" FROM deliveries
+           WHERE ticket_id = $1 ORDER BY id DESC LIMIT 1"#,
+        ticket.0
+    )
+    .fetch_optional(conn)
+    .await
+}
