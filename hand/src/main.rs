@@ -11,6 +11,8 @@ mod policy;
 mod project;
 mod runner;
 mod sandbox;
+#[cfg(test)]
+mod testing;
 mod workspace;
 
 use std::process::ExitCode;

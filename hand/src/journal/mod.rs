@@ -2,6 +2,8 @@
 
 mod file;
 mod ledger;
+#[cfg(test)]
+mod tests;
 
 use std::{
     cell::{Cell, Ref, RefCell},

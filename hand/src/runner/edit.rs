@@ -73,3 +73,48 @@ fn nearest(text: &str, old: &str) -> String {
     let shown: String = shown.map(|(line, number)| format!("\n{number}\t{}", short(line))).collect();
     format!("It must match exactly, spaces and tabs too. The nearest lines are:{shown}")
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, sample::select};
+
+    use super::*;
+
+    fn edited(file: &str, old: &str, new: &str) -> String {
+        String::from_utf8(replace(file.as_bytes(), old, new).unwrap().0).unwrap()
+    }
+
+    #[test]
+    fn line_ends_follow_the_place_of_the_edit() {
+        assert_eq!(edited("a\nb\r\nc\n", "b", "1\n2"), "a\n1\r\n2\r\nc\n");
+        assert_eq!(edited("a\r\nb", "b", "1\n2"), "a\r\n1\r\n2");
+        assert_eq!(edited("a\r\nb\r\n", "\nb\n", ""), "a");
+        assert_eq!(edited("a\r\nb\r\n", "a\r\n", "a\n"), "a\nb\r\n", "carriage returns in `old` are meant");
+    }
+
+    #[test]
+    fn matches_that_overlap_are_two() {
+        assert!(replace(b"aaa", "aa", "b").unwrap_err().to_string().contains("more than one place"));
+    }
+
+    fn any_bytes() -> impl Strategy<Value = Vec<u8>> {
+        vec(select(&b"\r\n\r\nab \0\xff\xef\xbb"[..]), 0..40)
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(1000))]
+
+        #[test]
+        fn no_byte_outside_the_edit_changes(before in any_bytes(), after in any_bytes(), crlf: bool) {
+            let file = [&before[..], if crlf { b"X\r\nY" } else { b"X\nY" }, &after].concat();
+            let (result, line) = replace(&file, "X\nY", "é\n").unwrap();
+            prop_assert_eq!(result, [&before[..], if crlf { "é\r\n" } else { "é\n" }.as_bytes(), &after].concat());
+            prop_assert_eq!(line as usize, before.split(|&byte| byte == b'\n').count());
+        }
+
+        #[test]
+        fn a_miss_is_an_error_whatever_the_text(file in any_bytes(), old in "[ab é\r\n]{0,300}X") {
+            prop_assert!(replace(&file, &old, "new").is_err());
+        }
+    }
+}

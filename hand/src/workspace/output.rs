@@ -182,3 +182,40 @@ fn remove_oldest(folder: &Path) -> io::Result<()> {
     spools.sort();
     spools.iter().rev().skip(SPOOLS_PER_WORKSPACE - 1).try_for_each(fs::remove_file)
 }
+
+#[cfg(test)]
+mod tests {
+    use manyhands_protocol::message::WorkspaceId;
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(64))]
+
+        #[test]
+        fn however_output_is_chunked_every_byte_that_is_shown_is_in_its_place(
+            sizes in vec(prop_oneof![0..100_usize, 0..20_000_usize], 0..8),
+            offset in 0..60_000_u64,
+            has_disk: bool,
+        ) {
+            let folder = tempfile::tempdir()?;
+            let (home, op) = (Home::open(Some(folder.path().into())).unwrap(), OpId { workspace: WorkspaceId([0; 16]), seq: 1 });
+            let mut output = if has_disk { Output::new(&home, op) } else { Output::default() };
+            let whole: Vec<u8> = (0..sizes.iter().sum()).map(|at: usize| (at % 251) as u8).collect();
+            for size in sizes {
+                output.push(&whole[output.total as usize..][..size]);
+            }
+            output.end(Exit::Code(0));
+            output.start_spool();
+
+            let Excerpt { head, skipped, tail } = output.excerpt();
+            prop_assert!(whole.starts_with(&head) && whole[head.len() + skipped as usize..] == tail);
+            prop_assert_eq!(head.len() + tail.len(), whole.len().min(EXCERPT_HEAD_BYTES + EXCERPT_TAIL_BYTES));
+            let page = output.page(offset)?;
+            prop_assert!(whole[page.offset as usize..].starts_with(&page.bytes));
+            prop_assert_eq!(page.bytes.is_empty(), offset >= page.total);
+            prop_assert_eq!(Output::recover(&home, op).map(|it| it.finished()), has_disk.then(|| output.finished()));
+        }
+    }
+}

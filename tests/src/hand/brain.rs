@@ -85,7 +85,9 @@ impl FakeBrain {
         let acceptor = tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let (tls, door, public, arrivals) = (tls.clone(), shared.clone(), public.clone(), arrivals.clone());
-                tokio::spawn(async move { greet(stream, tls, &door, &public).await.map(|link| arrivals.send(link)) });
+                tokio::spawn(async move {
+                    greet(stream, tls, &door, &public).await.map(|link| arrivals.send(link).is_ok())
+                });
             }
         });
         Self { url, relay, address, door, links, acceptor }
@@ -114,7 +116,7 @@ async fn greet(stream: TcpStream, tls: Option<TlsAcceptor>, door: &Mutex<Door>, 
         Some(tls) => Box::new(tls.accept(stream).await?),
         None => Box::new(stream),
     };
-    #[expect(clippy::result_large_err, reason = "tungstenite chooses the type")]
+
     let add_date = |_: &Request, mut response: Response| {
         response.headers_mut().insert("date", door().date.parse().expect("a header"));
         Ok(response)
