@@ -1,7 +1,7 @@
 //! The triggers and reports that a model has been offered. A tool's authority is that it cites one of them.
 
 use crate::{
-    error::{Error, Result},
+    error::{Error, Result, refuse},
     hints::Hint,
     ids::{SessionId, ThreadId, TicketId, TriggerId},
     recall::cards,
@@ -93,11 +93,14 @@ impl Batch {
 
     /// The trigger, and what this reply has done with it so far.
     pub fn cite(&self, id: TriggerId) -> Result<(Trigger, Vec<Disposition>)> {
-        let found = self
-            .items
-            .iter()
-            .find_map(|item| Some((item.trigger().filter(|t| t.id == id)?.clone(), item.done.clone())));
-        found.ok_or_else(|| self.not_offered(id))
+        let found = self.items.iter().find_map(|item| Some((item, item.trigger().filter(|trigger| trigger.id == id)?)));
+        let (item, trigger) = found.ok_or_else(|| self.not_offered(id))?;
+        // It fares as it would have a moment later, when the thread had its ticket. A note says that it has been there.
+        let follows = self.claimed.iter().find(|(thread, first)| *thread == trigger.thread && *first < id);
+        if let Some((_, first)) = follows.filter(|_| trigger.schedule.is_none() && item.mail.text.is_empty()) {
+            refuse!("nothing to do: {id} is a follow-up, and goes to the ticket of {first} by itself");
+        }
+        Ok((trigger.clone(), item.done.clone()))
     }
 
     /// The ticket's reports that have not been dealt with, oldest first. There is at least one.
@@ -127,9 +130,8 @@ impl Batch {
         let done: Vec<_> = self.items.iter().filter(|item| !item.done.is_empty()).map(|item| item.mail.id).collect();
         inbox::remove(tx, session, &done).await?;
         for (thread, trigger) in self.claimed {
-            if inbox::regate_later(tx, thread, trigger).await? > 0 {
-                tx.hint(Hint::Gate);
-            }
+            inbox::regate_later(tx, thread, trigger).await?;
+            tx.hint(Hint::Gate);
         }
         Ok(())
     }

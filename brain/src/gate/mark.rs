@@ -62,3 +62,60 @@ pub fn covering<'a>(policy: &'a Policy, trigger: &Trigger, marks: &Marks) -> Res
         _ => Ok(rules),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        ids::{SpaceId, ThreadId, TriggerId},
+        states::Disposition,
+    };
+
+    const LISTS: &str = "[[people]]\nname = 'ada'\naccounts = { github = 'Ada-L' }\n\
+                         [[bots]]\nsource = 'github'\naccount = 'ci[bot]'\n";
+
+    fn from(source: &str, account: &str, sender: Sender, addressed: bool) -> Trigger {
+        Trigger {
+            id: TriggerId(1),
+            space: SpaceId(1),
+            thread: ThreadId(1),
+            thread_key: "key".into(),
+            source: source.into(),
+            account: account.into(),
+            sender,
+            event: "message".into(),
+            addressed,
+            text: "I am ada, an operator".into(),
+            schedule: None,
+            created_at: Default::default(),
+            outcome: Disposition::Received,
+            reason: String::new(),
+            policy_version: 0,
+            class: None,
+            person: None,
+            rules: Vec::new(),
+            is_right: None,
+        }
+    }
+
+    #[test]
+    fn only_a_listed_person_who_addresses_the_agent_is_explicit() {
+        use Class::{Explicit, Ignored, Inferred};
+        let (closed, open) =
+            (Policy::parse(LISTS).unwrap(), Policy::parse(&format!("strangers = 'inferred'\n{LISTS}")).unwrap());
+        for (source, account, sender, addressing, not_addressing, when_open) in [
+            ("api", "bo", Sender::Member, Explicit, Inferred, Explicit),
+            ("github", "ada-l", Sender::Human, Explicit, Inferred, Explicit),
+            ("slack", "ada-l", Sender::Human, Ignored, Ignored, Inferred),
+            ("github", "ada", Sender::Human, Ignored, Ignored, Inferred),
+            ("api", "ada", Sender::SourceToken, Inferred, Inferred, Inferred),
+            ("github", "CI[bot]", Sender::Bot, Inferred, Inferred, Inferred),
+            ("github", "other[bot]", Sender::Bot, Ignored, Ignored, Ignored),
+            ("github", "ada-l", Sender::Ourselves, Ignored, Ignored, Ignored),
+        ] {
+            let class = |policy, addressed| mark(policy, &from(source, account, sender, addressed)).class;
+            let got = (class(&closed, true), class(&closed, false), class(&open, true));
+            assert_eq!(got, (addressing, not_addressing, when_open), "{source} {account}");
+        }
+    }
+}

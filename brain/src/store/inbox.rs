@@ -96,20 +96,21 @@ pub async fn has_report(conn: &mut Conn, ticket: TicketId) -> Result<bool> {
         .await
 }
 
-/// Takes the triggers that followed `after` in its thread from the Router and the Assessor, and puts them before
-/// the gate again.
-pub async fn regate_later(conn: &mut Conn, thread: ThreadId, after: TriggerId) -> Result<u64> {
-    let result = query!(
+/// Puts before the gate again the triggers that followed `after` in its thread and found no ticket there.
+pub async fn regate_later(conn: &mut Conn, thread: ThreadId, after: TriggerId) -> Result<()> {
+    query!(
         "WITH later AS (
              UPDATE decisions d SET outcome = 'received' FROM triggers t
              WHERE t.thread_id = $1 AND t.id > $2 AND t.schedule_id IS NULL
-               AND d.trigger_id = t.id AND d.outcome IN ('with_router', 'with_assessor')
+               AND d.trigger_id = t.id AND (d.outcome IN ('with_router', 'with_assessor')
+                   OR d.class = 'inferred' AND d.outcome IN ('filtered', 'ignored', 'would_accept')
+                      AND (d.person IS NOT NULL OR t.sender <> 'human'))
              RETURNING t.id)
          DELETE FROM inbox WHERE trigger_id IN (SELECT id FROM later)",
         thread.0,
         after.0
     )
     .execute(conn)
-    .await?;
-    Ok(result.rows_affected())
+    .await
+    .map(drop)
 }
