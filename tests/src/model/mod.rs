@@ -21,6 +21,7 @@ pub use answer::{Answer, Fault, Gate, LONE_SURROGATE, Quirk, Trouble, Usage};
 pub use request::{Api, Call, Card, Message, Request, Role, ToolResult};
 pub use scripts::{default_router, steps, with_worker};
 use server::{Mode, State};
+use tokio::net::TcpListener;
 
 /// The only key that the server takes.
 pub const KEY: &str = "scripted-model-key-5f3a9c";
@@ -36,17 +37,20 @@ pub struct ScriptedModel {
 
 impl ScriptedModel {
     pub async fn start(script: impl Fn(&Request) -> Answer + Send + Sync + 'static) -> Self {
-        Self::listen(State::new(Arc::new(script), Mode::Strict)).await
+        Self::start_on(free_port().await, script)
+    }
+
+    pub fn start_on(listener: TcpListener, script: impl Fn(&Request) -> Answer + Send + Sync + 'static) -> Self {
+        Self::serve(listener, State::new(Arc::new(script), Mode::Strict))
     }
 
     /// Checks nothing, keeps nothing and gives no reasoning. Once a Worker has made a call its requests are not
     /// parsed, so the script sees only their `api`, `role`, `replies` and `bytes`.
     pub async fn for_benchmarks(script: impl Fn(&Request) -> Answer + Send + Sync + 'static) -> Self {
-        Self::listen(State::new(Arc::new(script), Mode::Cheap)).await
+        Self::serve(free_port().await, State::new(Arc::new(script), Mode::Cheap))
     }
 
-    async fn listen(state: State) -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a loopback port is free");
+    fn serve(listener: TcpListener, state: State) -> Self {
         let url = format!("http://{}/v1", listener.local_addr().expect("the listener has an address"));
         let state = Arc::new(state);
         Self { url, server: tokio::spawn(server::serve(listener, state.clone())), state }
@@ -130,4 +134,8 @@ impl Drop for ScriptedModel {
     fn drop(&mut self) {
         self.server.abort();
     }
+}
+
+async fn free_port() -> TcpListener {
+    TcpListener::bind("127.0.0.1:0").await.expect("a loopback port is free")
 }

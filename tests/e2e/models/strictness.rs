@@ -1,0 +1,59 @@
+//! The other tests rest on the scripted model's refusals, so here it gets a real request with one thing spoilt.
+
+use manyhands_tests::{
+    World,
+    model::{Answer, Api, KEY},
+    tls::http_client,
+    world::Response,
+};
+use serde_json::Value;
+
+use super::{assert_says, done, worker_request};
+
+on_every_api!(the_scripted_model_refuses_what_providers_refuse);
+
+async fn the_scripted_model_refuses_what_providers_refuse(api: Api) {
+    let steps = [Answer::bash("echo one").with_reasoning("So."), Answer::bash("echo two"), done()];
+    let world = World::builder().api(api).steps(steps).with_hand().allow_refusals().start().await;
+    world.open_ticket("Count to two").await;
+    let request = worker_request(&world, 2).await;
+    world.model.assert_refused_nothing();
+
+    let (path, list) = match api {
+        Api::Chat => ("chat/completions", "messages"),
+        Api::Responses => ("responses", "input"),
+        Api::Messages => ("messages", "messages"),
+    };
+    let send = async |key: &str, body: &Value| {
+        let post = http_client(None).post(format!("{}/{path}", world.model.url())).json(body);
+        Response::to(post.bearer_auth(key).header("x-api-key", key).header("anthropic-version", "2023-06-01")).await
+    };
+    let replacing = |old: &str, new: &str| serde_json::from_str(&request.raw.to_string().replace(old, new)).unwrap();
+    let changing = |change: &dyn Fn(&mut Vec<Value>)| {
+        let mut body = request.raw.clone();
+        change(body[list].as_array_mut().unwrap());
+        body
+    };
+    let without_reasoning = changing(&|list| match api {
+        Api::Chat => list[2]["reasoning_content"] = Value::Null,
+        Api::Responses => drop(list.remove(1)),
+        Api::Messages => drop(list[1]["content"].as_array_mut().unwrap().remove(0)),
+    });
+    let [one, two] = [0, 1].map(|position| &request.results()[position].id);
+
+    send(KEY, &request.raw).await.expect(200);
+    send("wrong", &request.raw).await.expect(401);
+    for (spoilt, refusal) in [
+        (changing(&|list| *list.last_mut().unwrap() = list[usize::from(api == Api::Chat)].clone()), "have no result"),
+        (changing(&|list| list.push(list.last().unwrap().clone())), "answers no open tool call"),
+        (replacing(two, one), "must be unique"),
+        (without_reasoning, "must be passed back"),
+        (replacing("So.", "No."), "reasoning of this reply was modified"),
+        (replacing("scripted-worker", "another"), "comes from another model"),
+        (replacing("echo one", "echo 1"), "this reply was modified"),
+        (replacing("[exit code 0]", ""), "bound to a different conversation"),
+        (replacing("Read a text file", "Read a file"), "bound to a different conversation"),
+    ] {
+        assert_says(&send(KEY, &spoilt).await.expect(400)["error"]["message"], refusal);
+    }
+}
