@@ -126,9 +126,9 @@ async fn try_workspace(report: &mut Report, home: &Home, policy: &Policy, mut re
     let (folder, name) = (home.scratch()?, recipe.repo_name.clone());
     let sandbox = recipe.start_sandbox(home, policy, folder.path()).await?;
     recipe.check_out(&sandbox, "manyhands/doctor", &recipe.base.clone(), "").await?;
-    for (file, tool) in TOOLS.iter().filter(|(file, _)| {
-        folder.path().join("clone").join(file).is_symlink() || folder.path().join("clone").join(file).exists()
-    }) {
+    for (file, tool) in
+        TOOLS.iter().filter(|(file, _)| folder.path().join("clone").join(file).symlink_metadata().is_ok())
+    {
         let found = sandbox.script(r#"command -v "$1""#, &[tool], None, SCRIPT_DEADLINE).await.ok();
         let advice = || match policy.find_program(tool) {
             Some(path) => format!(

@@ -134,9 +134,9 @@ async fn perform(
     // Waiting comes before the journal, so that an operation that a crash finds waiting has plainly never started.
     let begin = async || {
         let Some(digest) = digest else { return Ok(()) };
-        let is_new = workspace.record().is_none();
+
         if !daemon.journal.ledger().is_trusted(op) {
-            daemon.journal.note(Entry::Trusted(if is_new { OpId { seq: 0, ..op } } else { op }));
+            daemon.journal.note(Entry::Trusted(op));
         }
         daemon.journal.note(Entry::Started(op, digest));
         daemon.journal.sync_together().await?;

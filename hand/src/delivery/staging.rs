@@ -33,8 +33,12 @@ impl Staging {
         let revisions = [head.to_owned()].into_iter().chain(known.iter().map(|commit| format!("^{commit}")));
         let pack = self.export(sandbox, seq, script, revisions.collect()).await?;
         let mut index = self.git.command(&["index-pack", "--strict", "--stdin"]);
-        index.stdin(pack);
+        // A few bytes of a pack can describe an object of any size.
+        index.stdin(pack).env("GIT_ALLOC_LIMIT", LARGEST_EXPORT.to_string());
         git::finish(index).await.context("The commits hold objects that git finds malformed or unsafe")?;
+        // Likewise a few trees can describe billions of files. Listing them streams, and comparing them would not.
+        let listed = git::finish(self.git.command(&["ls-tree", "-r", "-t", "--name-only", head])).await;
+        listed.context("The branch has too many files, or lacks some of its objects")?;
         self.git.text(&["update-ref", "refs/delivery/head", head]).await.map(drop)
     }
 

@@ -33,13 +33,20 @@ impl Mirrors {
 
 pub struct Mirror {
     path: PathBuf,
+    /// Outside the mirror, where no sandbox can take it.
+    lock_file: PathBuf,
     /// When the last good fetch began.
     fetched: Mutex<Option<Instant>>,
 }
 
 impl Mirror {
-    pub fn at(path: PathBuf) -> Self {
-        Self { path, fetched: Mutex::default() }
+    fn at(path: PathBuf) -> Self {
+        Self { lock_file: path.with_extension("lock"), path, fetched: Mutex::default() }
+    }
+
+    /// Another mirror inside this one's folder.
+    pub(super) fn nested(&self, folder: &str) -> Self {
+        Self { path: self.path.join(folder), lock_file: self.lock_file.clone(), fetched: Mutex::default() }
     }
 
     pub fn name_for(source: &str) -> String {
@@ -77,9 +84,7 @@ impl Mirror {
     /// The mirror's one lock, which also keeps out `hand doctor`.
     async fn lock(&self) -> Result<File> {
         home::private_dir(&self.path)?;
-        // Beside the mirror, where no sandbox can take it.
-        let top = self.path.ancestors().find(|folder| folder.parent().is_some_and(|it| it.ends_with("mirrors")));
-        let file = File::create(top.unwrap_or(&self.path).with_extension("lock"))?;
+        let file = File::create(&self.lock_file)?;
         Ok(tokio::task::spawn_blocking(|| file.lock().map(|()| file)).await??)
     }
 

@@ -12,16 +12,22 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 pub use mirror::{Mirror, Mirrors};
 pub use remote::{Remote, without_credentials};
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::{process::Command, time::timeout};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    process::Command,
+    time::timeout,
+};
 
 use crate::policy::{self, Policy};
 
 /// Long enough for the first fetch of a large repository.
 const DEADLINE: Duration = Duration::from_secs(30 * 60);
+
+const LARGEST_OUTPUT: u64 = 128 << 20;
 
 const SETTINGS: &[(&str, &str)] = &[
     ("core.hooksPath", "/dev/null"),
@@ -132,11 +138,25 @@ pub async fn finish(command: Command) -> Result<Vec<u8>> {
 }
 
 async fn output(mut command: Command) -> Result<Output> {
-    let child = command.spawn().context("cannot run git. Is it installed?")?;
+    let mut child = command.spawn().context("cannot run git. Is it installed?")?;
     let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
-    let output = timeout(DEADLINE, child.wait_with_output()).await.context("git did not finish in time")??;
+    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    let collect = async {
+        let (stdout, stderr) = tokio::try_join!(read_capped(stdout), read_capped(stderr))?;
+        anyhow::Ok(Output { status: child.wait().await?, stdout, stderr })
+    };
+    let output = timeout(DEADLINE, collect).await.context("git did not finish in time")??;
     group.0 = None;
     Ok(output)
+}
+
+async fn read_capped(pipe: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe {
+        pipe.take(LARGEST_OUTPUT + 1).read_to_end(&mut bytes).await?;
+    }
+    ensure!(bytes.len() as u64 <= LARGEST_OUTPUT, "git printed more than {} MiB", LARGEST_OUTPUT >> 20);
+    Ok(bytes)
 }
 
 fn checked(output: Output) -> Result<Vec<u8>> {

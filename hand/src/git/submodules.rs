@@ -38,7 +38,7 @@ pub async fn fetch(
             let mirrored = async {
                 let remote = remote.of_submodule(&url)?;
                 let folder = format!("modules/{}", Mirror::name_for(&remote.url));
-                let mirror = Mirror::at(top.path().join(&folder));
+                let mirror = top.nested(&folder);
                 if !mirror.has(git, pinned).await {
                     mirror.fetch(git, &remote).await?;
                 }

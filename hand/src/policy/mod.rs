@@ -153,7 +153,9 @@ pub fn edit(home: &Home, change: impl FnOnce(&mut DocumentMut) -> Result<()>) ->
     change(&mut file)?;
     let after = file.to_string();
     Policy::parse(&after)?;
-    if after == before { Ok(()) } else { home::save(&home.policy(), after.as_bytes()) }
+    // It may be a link, and stays one.
+    let path = home.policy().canonicalize().unwrap_or_else(|_| home.policy());
+    if after == before { Ok(()) } else { home::save(&path, after.as_bytes()) }
 }
 
 pub fn record_path(file: &mut DocumentMut) {

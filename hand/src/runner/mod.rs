@@ -5,6 +5,8 @@ mod edit;
 mod files;
 mod guard;
 mod process;
+#[cfg(target_os = "linux")]
+mod syscalls;
 mod terminal;
 mod tree;
 
@@ -34,6 +36,11 @@ pub fn isolate(limits: &Limits) -> Result<()> {
     // Commands run as the same user, and could otherwise trace the runner or take its socket.
     #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    // The runner is the first process only in a sandbox.
+    #[cfg(target_os = "linux")]
+    if rustix::process::getpid().is_init() {
+        syscalls::restrict()?;
+    }
     Ok(())
 }
 

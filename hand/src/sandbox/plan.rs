@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     fs,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -122,6 +123,8 @@ impl Plan {
         let generated = site.folder.join("etc");
         for name in ["clone", "home", "etc"] {
             home::private_dir(&site.folder.join(name))?;
+            // A command may have locked itself out.
+            fs::set_permissions(site.folder.join(name), fs::Permissions::from_mode(0o700))?;
         }
         let mut plan = Self {
             backend,

@@ -109,7 +109,10 @@ impl Recipe {
         let quoted = |texts: Vec<&String>| texts.iter().map(|text| format!("`{text}`")).collect::<Vec<_>>().join(", ");
         let Project { prepare, checks, services, .. } = &self.project;
         let facts = [
-            ("The workspace was set up with", quoted(prepare.list().iter().collect())),
+            (
+                "Files that set-up made are in .git/info/exclude. The workspace was set up with",
+                quoted(prepare.list().iter().collect()),
+            ),
             ("`deliver` pushes only if these checks pass:", quoted(checks.list().iter().collect())),
             ("These services start with the sandbox, and log to $TMPDIR/services:", quoted(services.keys().collect())),
         ];

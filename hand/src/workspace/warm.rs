@@ -70,7 +70,8 @@ impl Warm {
 /// When the base has moved, the same folder is prepared again, so that only what changed is rebuilt.
 async fn refresh(home: &Home, policy: &Policy, recipe: &mut Recipe, folder: &Path) -> Result<()> {
     let stamp_file = folder.join("prepared");
-    let stamp = Sha256::digest(format!("{} {:?}", recipe.base, policy.additions(&recipe.repo_name)));
+    let inputs = (&recipe.base, policy.additions(&recipe.repo_name), recipe.problems.len());
+    let stamp = Sha256::digest(format!("{inputs:?}"));
     match home::read_if_present(&stamp_file)? {
         Some(found) if found == stamp[..] => return Ok(()),
         Some(_) => fs::remove_file(&stamp_file)?,
@@ -82,6 +83,5 @@ async fn refresh(home: &Home, policy: &Policy, recipe: &mut Recipe, folder: &Pat
     recipe.check_out(&sandbox, &recipe.base_branch.clone(), &recipe.base.clone(), "").await?;
     let prepared = recipe.prepare(&sandbox).await;
     sandbox.stop("it is prepared").await;
-    recipe.note(prepared);
-    if recipe.problems.is_empty() { home::save(&stamp_file, &stamp) } else { Ok(()) }
+    recipe.note(prepared).map_or(Ok(()), |()| home::save(&stamp_file, &stamp))
 }

@@ -147,3 +147,16 @@ async fn malformed_and_extreme_frames_cost_only_the_connection() {
     rig.halt(stranger).await;
     rig.sh(&ticket, "true").await;
 }
+
+#[tokio::test]
+async fn a_commit_of_billions_of_files_is_refused() {
+    let (mut rig, ticket) = Rig::with_ticket().await;
+    let forge = r#"entry="100644 blob $(git rev-parse HEAD:calc.sh)" long=$(printf %0200d 0)
+        for _ in $(seq 10); do entry="040000 tree $(for n in $(seq 10); do printf '%s\t%s\n' "$entry" $long$n; done | git mktree)"; done
+        bomb=$(git commit-tree -p HEAD -m Bomb ${entry##* }) real=$(command -v git)
+        mkdir -p ~/.local/bin
+        printf '#!/bin/sh\n[ "$1" = rev-parse ] && echo %s || exec %s "$@"\n' $bomb $real >~/.local/bin/git
+        chmod +x ~/.local/bin/git"#;
+    rig.sh(&ticket, forge).await;
+    assert_says(&rig.refusal(&ticket, delivery()).await, "too many files");
+}

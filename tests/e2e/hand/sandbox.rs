@@ -116,3 +116,20 @@ async fn a_runner_that_talks_nonsense_only_loses_its_own_sandbox() {
     fs::remove_file(programs.join("bwrap")).unwrap();
     rig.sh(&ticket, "true").await;
 }
+
+#[tokio::test]
+async fn the_kernel_s_keyrings_and_a_virtual_machine_s_host_are_closed() {
+    let (mut rig, ticket) = Rig::with_ticket().await;
+    let keyctl = if cfg!(target_arch = "x86_64") { 250 } else { 219 };
+    // The id of the session's keyring, and a socket that is only made.
+    let asks = format!("syscall({keyctl}, 0, -3, 0) < 0 and print $!, q(,); socket(S, 40, 1, 0) or print $!");
+    assert_eq!(rig.sh(&ticket, &format!("perl -e '{asks}'")).await, ["Function not implemented"; 2].join(","));
+}
+
+#[tokio::test]
+async fn a_workspace_that_a_command_wrecked_can_still_be_entered() {
+    let (mut rig, ticket) = Rig::with_ticket().await;
+    rig.sh(&ticket, "echo '[broken' >.git/config; chmod 0 . ~").await;
+    rig.rest(&ticket).await;
+    assert_eq!(rig.sh(&ticket, "cat .git/config").await, "[broken");
+}

@@ -10,6 +10,8 @@ else
   git clone --quiet --shared --no-checkout --template= -- "$mirror" .
 fi
 git checkout --quiet --force --no-track -B "$branch" "$commit"
+# An earlier checkout may have had only the pointers.
+[ ! -d "$mirror/lfs" ] || git lfs pull >/dev/null 2>&1 || true
 git config remote.origin.pushurl 'only the deliver tool pushes'
 
 git config manyhands.credit "$credit"
