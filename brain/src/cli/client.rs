@@ -60,7 +60,11 @@ impl Client {
         }
         let away = |error: reqwest::Error| {
             let cause = anyhow::Error::new(error).root_cause().to_string();
-            Unreachable(format!("cannot reach the brain at {}: {cause}. Is it running?", self.url))
+            let advice = match cause.contains("UnknownIssuer") {
+                true => "If a private authority signed it, set BRAIN_CA_FILE to that authority's PEM file",
+                false => "Is it running?",
+            };
+            Unreachable(format!("cannot reach the brain at {}: {cause}. {advice}", self.url))
         };
         let response = request.send().await.map_err(away)?;
         let status = response.status();
@@ -76,12 +80,18 @@ impl Client {
 
     /// Prints an answer as JSON, or as `for_people` words it.
     pub fn show(&self, answer: &Value, for_people: impl FnOnce(&Value) -> String) {
-        if self.json { print_raw(&format!("{answer:#}")) } else { print(&for_people(answer)) }
+        if self.json { print_raw(&json_text(answer)) } else { print(&for_people(answer)) }
     }
 }
 
 pub fn print(text: &str) {
     print_raw(inert(text).trim_end());
+}
+
+/// JSON escapes only the first 32 control characters, and terminals obey some of the others.
+fn json_text(value: &Value) -> String {
+    let escaped = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
+    format!("{value:#}").chars().map(escaped).collect()
 }
 
 /// A reader that has gone, such as `head`, is no error.

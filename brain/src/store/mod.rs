@@ -51,6 +51,8 @@ impl Db {
         let encoding =
             sqlx::query_scalar!(r#"SELECT current_setting('server_encoding') AS "name!""#).fetch_one(&mut conn).await?;
         ensure!(encoding == "UTF8", "the database's encoding is {encoding}; create it with ENCODING 'UTF8'");
+        // Otherwise every start logs that the table of migrations exists.
+        sqlx::raw_sql("SET client_min_messages = warning").execute(&mut conn).await?;
         match sqlx::migrate!().run(&mut conn).await {
             Err(MigrateError::VersionMissing(version)) => {
                 anyhow::bail!("a newer brain wrote this database (schema {version}): upgrade this one")
