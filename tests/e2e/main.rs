@@ -1,5 +1,14 @@
 //! The end-to-end tests, one module for each topic. They are one binary so that they link once and share a Postgres.
 
+mod cli;
+mod enrollment;
+mod failover;
 mod hand;
 mod harness;
+mod held;
+mod http;
+mod link;
+mod main_job;
 mod models;
+mod tls;
+mod up;
