@@ -1,7 +1,7 @@
 //! A replica's settings: brain.toml, with the environment laid over it.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -15,6 +15,7 @@ use crate::{
     model::{self, Api, Deadlines, Endpoint},
     money::Prices,
     settings::{self, duration},
+    source::Sources,
 };
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7700";
@@ -38,6 +39,7 @@ pub struct Config {
     pub assessor: Endpoint,
     pub worker: Endpoint,
     pub prices: HashMap<String, Prices>,
+    pub sources: Sources,
 }
 
 #[derive(Default, Deserialize)]
@@ -49,6 +51,7 @@ struct File {
     tls: TlsFile,
     model: ModelFile,
     prices: HashMap<String, Prices>,
+    sources: BTreeMap<String, toml::Table>,
 }
 
 #[derive(Default, Deserialize)]
@@ -129,11 +132,13 @@ impl Config {
         if let Some(used) = unpriced.filter(|_| !file.prices.is_empty()) {
             bail!("there are prices, but none for `{0}`: add [prices.\"{0}\"]", used.model);
         }
+        let ca_file = path("BRAIN_CA_FILE", file.ca_file);
         Ok(Self {
+            sources: Sources::configure(file.sources, folder, ca_file.as_deref(), &env)?,
             listen: env("BRAIN_LISTEN").or(file.listen).map_or(DEFAULT_LISTEN.into(), |listen| listen.trim().into()),
             public_url: env("BRAIN_PUBLIC_URL").or(file.public_url).map(|url| url.parse()).transpose()?,
             tls,
-            ca_file: path("BRAIN_CA_FILE", file.ca_file),
+            ca_file,
             router,
             assessor,
             worker,

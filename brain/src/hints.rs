@@ -12,6 +12,7 @@ pub enum Hint {
     Control,
     /// A ticket waits for a machine that may now be there.
     Placement,
+    /// A source has a post to send or a trigger to complete.
     Outbox,
 }
 
@@ -22,14 +23,14 @@ impl Hint {
 #[derive(Default)]
 pub struct Hints {
     here: [Notify; Hint::ALL.len()],
-    /// Any replica can do the other chores, but Workers and links are where their sockets are.
+    /// Any replica can do the other chores, but Workers, links and sources are where their sockets are.
     pub for_others: Notify,
 }
 
 impl Hints {
     pub fn raise(&self, hint: Hint) {
         self.raise_here(hint);
-        if matches!(hint, Hint::Sessions | Hint::Control) {
+        if matches!(hint, Hint::Sessions | Hint::Control | Hint::Outbox) {
             self.for_others.notify_one();
         }
     }

@@ -7,6 +7,7 @@ use crate::{
         Conn,
         triggers::{self, NewTrigger, Receipt},
     },
+    text::Text,
 };
 
 /// The source of what is posted with a token.
@@ -22,6 +23,17 @@ pub async fn receive(conn: &mut Conn, new: NewTrigger<'_>) -> Result<Receipt> {
     if new.text.len() > MAX_TEXT_BYTES {
         refuse!("`text` has {} bytes, and the limit is {MAX_TEXT_BYTES}", new.text.len());
     }
+    check_keys(&new)?;
+    Ok(triggers::insert(conn, &NewTrigger { text: &mask(new.text), ..new }).await?)
+}
+
+/// A service's text as it is stored. Nobody could be told of a refusal, so what is over the limit is cut.
+pub fn fit(text: &str) -> String {
+    let text = mask(text.trim());
+    Text::from(text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned()).into()
+}
+
+pub fn check_keys(new: &NewTrigger) -> Result<()> {
     for (field, value) in [("thread", Some(new.thread_key)), ("key", new.key), ("event", Some(new.event))] {
         if value
             .is_some_and(|value| value.is_empty() || value.len() > MAX_KEY_BYTES || value.contains(char::is_control))
@@ -29,5 +41,5 @@ pub async fn receive(conn: &mut Conn, new: NewTrigger<'_>) -> Result<Receipt> {
             refuse!("`{field}` must have 1 to {MAX_KEY_BYTES} bytes and no control characters");
         }
     }
-    Ok(triggers::insert(conn, &NewTrigger { text: &mask(new.text), ..new }).await?)
+    Ok(())
 }

@@ -1,25 +1,77 @@
 //! The one way to say anything to a person.
 
 use crate::{
-    error::Result,
+    brain::Brain,
+    error::{Result, not_found},
     hints::Hint,
     ids::{ThreadId, TriggerId},
+    intake::API,
     mask::mask,
+    source::{self, Channel},
     space::Tx,
     states::Purpose,
     store::{
-        posts::{self, NewPost},
+        posts::{self, Addressee, NewPost},
         tickets::Ticket,
+        triggers::{self, Trigger},
     },
     words,
 };
 
-/// What is over the word cap is cut, and what is over the thread's hourly cap waits.
+/// Sends what is due: API threads here, and the others by whichever replica holds their source.
+pub async fn pass(brain: &Brain) -> Result<()> {
+    brain.sources.wake();
+    Ok(posts::publish_due(&mut *brain.db.conn().await?).await?)
+}
+
+async fn source_of(tx: &mut Tx, thread: ThreadId) -> Result<String> {
+    Ok(triggers::thread(tx, thread).await?.ok_or_else(|| not_found(thread))?.source)
+}
+
+pub async fn channel(tx: &mut Tx, thread: ThreadId) -> Result<Channel> {
+    Ok(source::channel(&source_of(tx, thread).await?))
+}
+
+/// In a chat, what is over the word cap is cut. What is over the thread's hourly cap waits.
 pub async fn post(tx: &mut Tx, post: NewPost<'_>) -> Result<()> {
-    let text = words::fit(&mask(post.text.trim()), tx.policy.word_cap());
+    let (source, policy) = (source_of(tx, post.thread).await?, tx.policy.clone());
+    let text = mask(post.text.trim());
+    let text = match source::channel(&source) {
+        Channel::Chat => words::fit(&text, policy.word_cap()),
+        Channel::WriteUp => format!("{}\n\n{text}", policy.attention.preface.trim()).trim_start().into(),
+    };
+    let (mut answered, mut requester) = (None, None);
+    if source != API {
+        let mut id = post.trigger;
+        if let Some(ticket) = post.ticket {
+            id = id.or(posts::last_heard(tx, ticket, post.thread).await?);
+            requester = tx.ticket(ticket).await?.mandate.0.person;
+        }
+        answered = triggers::get_all(tx, id.as_slice()).await?.pop();
+    }
+    let speaker = answered.as_ref().filter(|trigger| trigger.person.is_some()).map(|trigger| &*trigger.account);
+    let mention = speaker.or_else(|| policy.account_of(requester.as_deref()?, &source));
+    let to = Addressee {
+        reply_to: answered.as_ref().map(|trigger| trigger.id),
+        address: answered.as_ref().and_then(|trigger| trigger.address.as_deref()),
+        mention: mention.filter(|_| matches!(post.purpose, Purpose::Question | Purpose::Reminder)),
+    };
+    insert(tx, NewPost { text: &text, ..post }, to).await
+}
+
+async fn insert(tx: &mut Tx, post: NewPost<'_>, to: Addressee<'_>) -> Result<()> {
     let per_hour = tx.policy.attention.replies_per_hour.get().into();
     tx.hint(Hint::Outbox);
-    Ok(posts::insert(tx, NewPost { text: &text, ..post }, per_hour).await?)
+    Ok(posts::insert(tx, post, to, per_hour).await?)
+}
+
+/// Has the source show that a message was taken up, if it has an address to show that at.
+pub async fn acknowledge(tx: &mut Tx, trigger: &Trigger) -> Result<()> {
+    let Some(address) = &trigger.address else { return Ok(()) };
+    let (key, id) = (&format!("{} receipt", trigger.revises.unwrap_or(trigger.id)), Some(trigger.id));
+    let (thread, purpose) = (trigger.thread, Purpose::Receipt);
+    let post = NewPost { thread, key, purpose, text: "", ticket: None, trigger: id, branch: None };
+    insert(tx, post, Addressee { reply_to: id, address: Some(address), mention: None }).await
 }
 
 /// What code has to say of a ticket, once for each `key`. A quiet ticket says nothing.

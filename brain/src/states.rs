@@ -46,7 +46,11 @@ states!(
         SourceToken = "source",
         /// An account that a service vouches for. The Policy says whether it is listed.
         Human = "human",
+        /// One that the service also counts among the team, as by its write access to a repository.
+        Teammate = "teammate",
         Bot = "bot",
+        /// The service itself, as when CI has run or a date has come.
+        Service = "service",
         Ourselves = "ourselves",
     }
 );
@@ -123,5 +127,13 @@ states!(Enrollment { Pending = "pending", Approved = "approved", Revoked = "revo
 
 states!(
     /// Why a post is worth a person's attention. Notices and reminders are written by code.
-    Purpose { Answer = "answer", Result = "result", Question = "question", Notice = "notice", Reminder = "reminder" }
+    Purpose {
+        Answer = "answer",
+        Result = "result",
+        Question = "question",
+        Notice = "notice",
+        Reminder = "reminder",
+        /// A reaction, which is no reply.
+        Receipt = "receipt",
+    }
 );

@@ -23,17 +23,21 @@ pub fn mark(policy: &Policy, trigger: &Trigger) -> Marks {
     let person = match trigger.sender {
         Sender::Ourselves => return other(Class::Ignored, false, "is the agent itself"),
         Sender::SourceToken => return other(Class::Inferred, true, "is a source token"),
+        Sender::Service => return other(Class::Inferred, true, "is the service itself"),
         _ if policy.lists_bot(source, account) => return other(Class::Inferred, true, "is a listed bot"),
         Sender::Bot => return other(Class::Ignored, false, "is a bot that is not listed"),
-        Sender::Operator | Sender::Member => Some(policy.token_holder(account)),
-        Sender::Human => policy.person_with(source, account).map(|person| person.name()),
+        Sender::Operator | Sender::Member => Some(policy.token_holder(account).to_owned()),
+        Sender::Human | Sender::Teammate => match policy.person_with(source, account) {
+            Some(person) => Some(person.name().to_owned()),
+            None => policy.teammate(source, account).filter(|_| trigger.sender == Sender::Teammate),
+        },
     };
     match person {
-        Some(person) if policy.access_of(person) == Access::None => other(Class::Ignored, false, "has no access"),
+        Some(person) if policy.access_of(&person) == Access::None => other(Class::Ignored, false, "has no access"),
         Some(person) => {
             let (class, verb) =
                 if trigger.addressed { (Class::Explicit, "addressed") } else { (Class::Inferred, "did not address") };
-            Marks { class, person: Some(person.into()), is_bot: false, reason: format!("{person} {verb} the agent") }
+            Marks { class, reason: format!("{person} {verb} the agent"), person: Some(person), is_bot: false }
         }
         None if policy.strangers == Strangers::Inferred => other(Class::Inferred, false, "is not listed"),
         None => other(Class::Ignored, false, "is not listed"),

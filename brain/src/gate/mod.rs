@@ -2,6 +2,7 @@
 
 mod command;
 pub mod mark;
+mod revision;
 
 use mark::{Marks, covering, mark};
 
@@ -9,6 +10,8 @@ use crate::{
     brain::Brain,
     error::Result,
     hints::Hint,
+    outbox,
+    source::DELETED,
     space::Tx,
     states::{Class, Disposition, InputState},
     store::{
@@ -47,6 +50,10 @@ pub async fn pass(brain: &Brain) -> Result<()> {
                 rules: Some(&route.rules),
             };
             decisions::set(&mut tx, trigger.id, decision).await?;
+            let taken_up = !matches!(route.outcome, Disposition::Filtered | Disposition::WithAssessor);
+            if taken_up && marks.person.is_some() && trigger.event != DELETED {
+                outbox::acknowledge(&mut tx, &trigger).await?;
+            }
             if marks.class != Class::Ignored {
                 searchable.push((trigger.id.0, words::index_terms(&trigger.text)));
             }
@@ -70,6 +77,9 @@ impl Route {
 }
 
 async fn route(tx: &mut Tx, trigger: &Trigger, marks: &Marks) -> Result<Route> {
+    if let Some(route) = revision::withdraw(tx, trigger).await? {
+        return Ok(route);
+    }
     if marks.class == Class::Ignored {
         return Ok(Route::new(Disposition::Filtered, marks.reason.clone()));
     }
@@ -85,6 +95,10 @@ async fn route(tx: &mut Tx, trigger: &Trigger, marks: &Marks) -> Result<Route> {
     let order = tickets::subscribed_to(tx, trigger.thread).await?;
     let mut subscribed = tickets::get_all(tx, &order).await?;
     subscribed.sort_by_key(|ticket| order.iter().position(|id| *id == ticket.id));
+    // Correcting an old message wakes no ended ticket.
+    if trigger.revises.is_some() && !trigger.addressed {
+        subscribed.retain(|ticket| !ticket.stage.has_ended());
+    }
     if let Some(person) = &marks.person
         && let Some(route) = command::obey(tx, trigger, person, &subscribed).await?
     {
@@ -118,6 +132,9 @@ async fn pass_through(tx: &mut Tx, trigger: &Trigger, mut subscribed: Vec<Ticket
 async fn unclaimed(tx: &mut Tx, trigger: &Trigger, marks: &Marks, note: &str) -> Result<Route> {
     if marks.class == Class::Explicit {
         return to_router(tx, trigger, note).await;
+    }
+    if trigger.revises.is_some() {
+        return Ok(Route::new(Disposition::Filtered, "it revises a message that no open ticket follows".into()));
     }
     let policy = tx.policy.clone();
     let rules = match covering(&policy, trigger, marks) {

@@ -103,6 +103,13 @@ impl FromRequestParts<Arc<Brain>> for Operator {
     }
 }
 
+pub async fn read_body(body: axum::body::Body, limit: usize) -> Result<bytes::Bytes, Failure> {
+    tokio::time::timeout(BODY_DEADLINE, axum::body::to_bytes(body, limit))
+        .await
+        .map_err(|_| Failure(StatusCode::REQUEST_TIMEOUT, "the body came too slowly".into()))?
+        .map_err(|_| Failure(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is cut off, or over {limit} bytes")))
+}
+
 /// JSON, whatever the content type says.
 pub struct Body<T>(pub T);
 
@@ -110,12 +117,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
-        let read = tokio::time::timeout(BODY_DEADLINE, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES)).await;
-        let bytes = read
-            .map_err(|_| Failure(StatusCode::REQUEST_TIMEOUT, "the body came too slowly".into()))?
-            .map_err(|_| {
-                Failure(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is cut off, or over {MAX_BODY_BYTES} bytes"))
-            })?;
+        let bytes = read_body(request.into_body(), MAX_BODY_BYTES).await?;
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         text::parse_json(json)
             .map(Self)

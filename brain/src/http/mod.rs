@@ -5,6 +5,7 @@ mod extract;
 mod keeping;
 pub mod listener;
 mod policy;
+mod sources;
 mod work;
 
 use std::sync::Arc;
@@ -47,6 +48,10 @@ pub fn routes(brain: Arc<Brain>) -> Router {
         .route("/api/machines/approve", post(admin::approve))
         .route("/api/machines/revoke", post(admin::revoke))
         .route("/api/spaces", get(admin::spaces).post(admin::create_space))
+        .route("/triggers/{source}", post(sources::webhook))
+        .route("/api/sources", get(sources::health))
+        .route("/api/posts/failed", get(sources::failed_posts))
+        .route("/api/posts/{id}/retry", post(sources::retry_post))
         .route("/api/pause", put(admin::pause))
         .fallback(async || Failure(StatusCode::NOT_FOUND, "there is no such route".into()))
         .method_not_allowed_fallback(async || {

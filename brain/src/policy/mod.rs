@@ -24,6 +24,8 @@ pub struct Policy {
     pub mode: Mode,
     #[serde(deserialize_with = "word")]
     pub strangers: Strangers,
+    #[serde(deserialize_with = "word")]
+    teammates: Teammates,
     /// The repositories that the space may use. All, if unset.
     repos: Option<Vec<Lower>>,
     people: Vec<Person>,
@@ -48,6 +50,15 @@ pub enum Strangers {
     #[default]
     Ignored,
     Inferred,
+}
+
+/// Whether those whom a source counts among the team are listed without an entry of their own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Teammates {
+    #[default]
+    Listed,
+    Strangers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -124,12 +135,19 @@ pub struct Attention {
     pub replies_per_hour: std::num::NonZeroU16,
     #[serde(deserialize_with = "duration")]
     pub remind_after: Duration,
+    /// The first line of every write-up.
+    pub preface: String,
 }
 
 impl Default for Attention {
     fn default() -> Self {
         let count = |number: u16| number.try_into().expect("not zero");
-        Self { words: count(100), replies_per_hour: count(30), remind_after: Duration::from_secs(4 * 3600) }
+        Self {
+            words: count(100),
+            replies_per_hour: count(30),
+            remind_after: Duration::from_secs(4 * 3600),
+            preface: "Written by Manyhands, an automated agent.".into(),
+        }
     }
 }
 
@@ -209,6 +227,18 @@ impl Policy {
     /// The person behind a token. Its name is theirs, unless it is listed as somebody's account.
     pub fn token_holder<'a>(&'a self, token_name: &'a str) -> &'a str {
         self.person_with(crate::intake::API, token_name).map_or(token_name, Person::name)
+    }
+
+    /// The name of a teammate who has no entry. It holds the source, so that nobody becomes a person of the Policy, or
+    /// a machine's owner, by taking their name on a service.
+    pub fn teammate(&self, source: &str, account: &str) -> Option<String> {
+        (self.teammates == Teammates::Listed).then(|| format!("{}@{source}", account.to_lowercase()))
+    }
+
+    /// How a source names a person.
+    pub fn account_of<'a>(&'a self, person: &'a str, source: &str) -> Option<&'a str> {
+        let listed = self.person(person).and_then(|person| person.accounts.get(source));
+        listed.map(|account| &**account.get_ref()).or_else(|| person.strip_suffix(source)?.strip_suffix('@'))
     }
 
     pub fn lists_bot(&self, source: &str, account: &str) -> bool {

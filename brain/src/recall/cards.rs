@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use crate::{
+    source::EDITED,
     states::Stage,
     store::{schedules::Schedule, tickets::Ticket, triggers::Trigger},
     text::{clip, headline, quote},
@@ -15,7 +16,9 @@ pub fn heading(trigger: &Trigger) -> String {
 /// Empty notes are left out.
 pub fn message(trigger: &Trigger, notes: &[&str], chars: usize) -> String {
     let run = trigger.schedule.map(|id| format!("a run of the schedule {id}: what it asks for is due now"));
-    let notes: Vec<_> = notes.iter().copied().chain(run.as_deref()).filter(|note| !note.is_empty()).collect();
+    let edit = trigger.revises.filter(|_| trigger.event == EDITED).map(|id| format!("an edit: {id} now reads so"));
+    let notes = notes.iter().copied().chain(run.as_deref()).chain(edit.as_deref());
+    let notes: Vec<_> = notes.filter(|note| !note.is_empty()).collect();
     let notes = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join("; ")) };
     format!("{}{notes}:\n{}", heading(trigger), excerpt(&trigger.text, chars, trigger.id))
 }

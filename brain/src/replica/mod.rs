@@ -19,8 +19,8 @@ use crate::{
     error::Result,
     gate,
     hints::Hint,
-    schedule,
-    store::{posts, replicas, schedules, tickets},
+    outbox, schedule, source,
+    store::{replicas, schedules, tickets},
     ticket::{placement, report},
 };
 
@@ -42,6 +42,7 @@ pub fn start(brain: &Arc<Brain>) -> JoinSet<()> {
     for hint in [Hint::Gate, Hint::Placement, Hint::Outbox] {
         tasks.spawn(chore(brain.clone(), hint));
     }
+    source::start(brain, &mut tasks);
     tasks
 }
 
@@ -55,7 +56,7 @@ async fn chore(brain: Arc<Brain>, hint: Hint) {
         let result = match hint {
             Hint::Gate => gate::pass(&brain).await,
             Hint::Placement => placement::pass(&brain).await,
-            _ => async { Ok(posts::publish_due(&mut *brain.db.conn().await?).await?) }.await,
+            _ => outbox::pass(&brain).await,
         };
         warn(&format!("the {hint:?} pass"), result);
     }
@@ -124,6 +125,7 @@ async fn hear_others(brain: Arc<Brain>) {
                 if notification.payload() != me {
                     brain.hints.raise_here(Hint::Control);
                     brain.hints.raise_here(Hint::Sessions);
+                    brain.sources.wake();
                 }
             }
         }

@@ -17,9 +17,12 @@ pub async fn spaces_with_received(conn: &mut Conn) -> Result<Vec<SpaceId>> {
     .await
 }
 
+/// Without those that wait, or come after one that waits, for its source to complete it.
 pub async fn received(conn: &mut Conn, space: SpaceId, limit: i64) -> Result<Vec<TriggerId>> {
     query_scalar!(
-        "SELECT trigger_id FROM decisions WHERE space_id = $1 AND outcome = 'received' ORDER BY trigger_id LIMIT $2",
+        "SELECT trigger_id FROM decisions d WHERE space_id = $1 AND outcome = 'received' AND NOT EXISTS (
+             SELECT FROM triggers t JOIN arrivals a USING (thread_id) WHERE t.id = d.trigger_id AND a.trigger_id <= t.id)
+         ORDER BY trigger_id LIMIT $2",
         space.0,
         limit
     )

@@ -114,3 +114,8 @@ pub async fn regate_later(conn: &mut Conn, thread: ThreadId, after: TriggerId) -
     .await
     .map(drop)
 }
+
+/// Takes a trigger from whichever session has yet to deal with it.
+pub async fn withdraw(conn: &mut Conn, trigger: TriggerId) -> Result<()> {
+    query!("DELETE FROM inbox WHERE trigger_id = $1", trigger.0).execute(conn).await.map(drop)
+}

@@ -1,6 +1,8 @@
 //! All SQL, a file for each group of tables. Nothing here decides anything.
 
+pub mod arrivals;
 pub mod assignments;
+pub mod attachments;
 pub mod decisions;
 pub mod deliveries;
 pub mod documents;
@@ -14,6 +16,7 @@ pub mod posts;
 pub mod replicas;
 pub mod schedules;
 pub mod sessions;
+pub mod sources;
 pub mod spaces;
 pub mod tickets;
 pub mod tokens;

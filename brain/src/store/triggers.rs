@@ -1,7 +1,7 @@
 //! Threads and the triggers in them.
 
 use serde::Serialize;
-use sqlx::{Result, query_as, query_scalar};
+use sqlx::{Result, query, query_as, query_scalar};
 
 use super::{Conn, Time, numbers};
 use crate::{
@@ -45,7 +45,7 @@ pub struct NewTrigger<'a> {
     pub thread_key: &'a str,
     pub account: &'a str,
     pub sender: Sender,
-    /// The same key from the same account is the same trigger.
+    /// The same key is the same trigger: from one token's holder, or from anyone on a service.
     pub key: Option<&'a str>,
     pub event: &'a str,
     pub addressed: bool,
@@ -60,6 +60,11 @@ pub struct Receipt {
 }
 
 pub async fn insert(conn: &mut Conn, new: &NewTrigger<'_>) -> Result<Receipt> {
+    Ok(insert_once(conn, new).await?.0)
+}
+
+/// Also returns whether the trigger is new.
+pub async fn insert_once(conn: &mut Conn, new: &NewTrigger<'_>) -> Result<(Receipt, bool)> {
     let thread_id = ensure_thread(conn, new.space, new.source, new.thread_key).await?;
     let inserted = query_scalar!(
         "WITH new AS (
@@ -80,11 +85,12 @@ pub async fn insert(conn: &mut Conn, new: &NewTrigger<'_>) -> Result<Receipt> {
     .fetch_optional(&mut *conn)
     .await?;
     if let Some(trigger_id) = inserted {
-        return Ok(Receipt { trigger_id, thread_id });
+        return Ok((Receipt { trigger_id, thread_id }, true));
     }
     query_as!(
         Receipt,
-        "SELECT id AS trigger_id, thread_id FROM triggers WHERE space_id = $1 AND source = $2 AND account = $3 AND key = $4",
+        "SELECT id AS trigger_id, thread_id FROM triggers
+         WHERE source = $2 AND key = $4 AND (source <> 'api' OR space_id = $1 AND account = $3)",
         new.space.0,
         new.source,
         new.account,
@@ -92,6 +98,45 @@ pub async fn insert(conn: &mut Conn, new: &NewTrigger<'_>) -> Result<Receipt> {
     )
     .fetch_one(conn)
     .await
+    .map(|receipt| (receipt, false))
+}
+
+/// Adds what only a service's triggers have, in the transaction that inserts one.
+pub async fn locate(
+    conn: &mut Conn,
+    id: TriggerId,
+    address: Option<&str>,
+    revises: Option<TriggerId>,
+    remote: Option<&str>,
+) -> Result<()> {
+    query!(
+        "WITH located AS (UPDATE triggers SET address = $2, revises = $3 WHERE id = $1 RETURNING thread_id)
+         UPDATE threads SET remote = $4 FROM located
+         WHERE id = thread_id AND $4::text IS NOT NULL AND remote IS DISTINCT FROM $4",
+        id.0,
+        address,
+        revises.map(i64::from),
+        remote
+    )
+    .execute(conn)
+    .await
+    .map(drop)
+}
+
+/// Writes what a source has fetched, before anything has read the trigger.
+pub async fn complete(conn: &mut Conn, trigger: &Trigger) -> Result<()> {
+    query!(
+        "UPDATE triggers SET account = $2, sender = $3, addressed = $4, text = $5, address = $6 WHERE id = $1",
+        trigger.id.0,
+        trigger.account,
+        trigger.sender.as_str(),
+        trigger.addressed,
+        trigger.text,
+        trigger.address
+    )
+    .execute(conn)
+    .await
+    .map(drop)
 }
 
 /// A trigger with its Decision.
@@ -108,6 +153,12 @@ pub struct Trigger {
     pub addressed: bool,
     pub text: String,
     pub schedule: Option<ScheduleId>,
+    /// Where in its thread an answer goes, in the source's own terms.
+    pub address: Option<String>,
+    /// What it is an edit or the deletion of.
+    pub revises: Option<TriggerId>,
+    /// The repository that its thread is about.
+    pub remote: Option<String>,
     pub created_at: Time,
     pub outcome: Disposition,
     pub reason: String,
@@ -120,6 +171,10 @@ pub struct Trigger {
 }
 
 impl Trigger {
+    pub fn receipt(&self) -> Receipt {
+        Receipt { trigger_id: self.id, thread_id: self.thread }
+    }
+
     pub fn author(&self) -> &str {
         self.person.as_deref().unwrap_or(&self.account)
     }
@@ -133,7 +188,7 @@ pub async fn get_all(conn: &mut Conn, ids: &[TriggerId]) -> Result<Vec<Trigger>>
     query_as!(
         Trigger,
         "SELECT t.id, t.space_id AS space, t.thread_id AS thread, h.key AS thread_key, t.source, t.account, t.sender,
-                t.event, t.addressed, t.text, t.schedule_id AS schedule, t.created_at,
+                t.event, t.addressed, t.text, t.schedule_id AS schedule, t.address, t.revises, h.remote, t.created_at,
                 d.outcome, d.reason, d.policy_version, d.class, d.person, d.rules, d.is_right
          FROM triggers t JOIN threads h ON h.id = t.thread_id JOIN decisions d ON d.trigger_id = t.id
          WHERE t.id = ANY($1) ORDER BY t.id",
@@ -145,6 +200,20 @@ pub async fn get_all(conn: &mut Conn, ids: &[TriggerId]) -> Result<Vec<Trigger>>
 
 pub async fn get(conn: &mut Conn, id: TriggerId) -> Result<Option<Trigger>> {
     Ok(get_all(conn, &[id]).await?.pop())
+}
+
+pub async fn by_key(conn: &mut Conn, source: &str, key: &str) -> Result<Option<Trigger>> {
+    let ids = query_scalar!("SELECT id FROM triggers WHERE source = $1 AND source <> 'api' AND key = $2", source, key)
+        .fetch_all(&mut *conn)
+        .await?;
+    Ok(get_all(conn, &ids).await?.pop())
+}
+
+pub async fn latest_revision(conn: &mut Conn, original: TriggerId) -> Result<Option<Trigger>> {
+    let ids = query_scalar!("SELECT id FROM triggers WHERE revises = $1 ORDER BY id DESC LIMIT 1", original.0)
+        .fetch_all(&mut *conn)
+        .await?;
+    Ok(get_all(conn, &ids).await?.pop())
 }
 
 /// The last `limit` of a thread's triggers that are numbered below `before`.

@@ -5,6 +5,7 @@ use crate::{
     error::{Result, refuse},
     ids::{ObjectId, ThreadId},
     outbox,
+    source::Channel,
     space::Tx,
     states::{Disposition, Purpose, Stage},
     store::posts::NewPost,
@@ -15,12 +16,8 @@ use crate::{
 const NOT_ADDRESSABLE: &str = "give a message (trg_…) or a reporting ticket (tkt_…) of the current batch";
 
 pub async fn reply(tx: &mut Tx, batch: &mut Batch, to: ObjectId, text: &str, question: bool) -> Result<String> {
-    let (count, cap) = (words::count(text), tx.policy.word_cap());
     if text.trim().is_empty() {
         refuse!("`text` is empty");
-    }
-    if count > cap {
-        refuse!("not sent: it has {count} words and the limit is {cap}. Keep what the reader must know or do");
     }
     match to {
         ObjectId::Trigger(id) => {
@@ -28,6 +25,7 @@ pub async fn reply(tx: &mut Tx, batch: &mut Batch, to: ObjectId, text: &str, que
             if done.contains(&Disposition::Answered) {
                 refuse!("{id} has had its one reply");
             }
+            check_length(tx, &[trigger.thread], text).await?;
             let purpose = if question { Purpose::Question } else { Purpose::Answer };
             let (thread, key) = (trigger.thread, &format!("{id} reply"));
             outbox::post(tx, NewPost { thread, key, purpose, text, ticket: None, trigger: Some(id), branch: None })
@@ -37,6 +35,7 @@ pub async fn reply(tx: &mut Tx, batch: &mut Batch, to: ObjectId, text: &str, que
         ObjectId::Ticket(id) => {
             let mut reports = batch.reports(id)?;
             let threads: Vec<_> = reports.iter().flat_map(|report| report.mail.threads.clone()).collect();
+            check_length(tx, &threads, text).await?;
             relay(tx, reports.last().expect("there is at least one"), &threads, text).await?;
             reports.iter_mut().for_each(|report| report.done.push(Disposition::Answered));
         }
@@ -45,11 +44,23 @@ pub async fn reply(tx: &mut Tx, batch: &mut Batch, to: ObjectId, text: &str, que
     Ok("Sent.".into())
 }
 
+async fn check_length(tx: &mut Tx, threads: &[ThreadId], text: &str) -> Result<()> {
+    let (count, cap) = (words::count(text), tx.policy.word_cap());
+    for &thread in threads.iter().filter(|_| count > cap) {
+        if outbox::channel(tx, thread).await? == Channel::Chat {
+            refuse!("not sent: it has {count} words and the limit is {cap}. Keep what the reader must know or do");
+        }
+    }
+    Ok(())
+}
+
+/// A chat gets `text`, and a write-up the Worker's own words.
 async fn relay(tx: &mut Tx, report: &Offered, threads: &[ThreadId], text: &str) -> Result<()> {
     let Subject::Report { ticket, stage } = &report.subject else { return Ok(()) };
     let purpose = if *stage == Stage::Asking { Purpose::Question } else { Purpose::Result };
     let (key, branch) = (&format!("report {}", report.mail.id), ticket.pushed_branch());
     for &thread in threads {
+        let text = if outbox::channel(tx, thread).await? == Channel::Chat { text } else { &report.mail.text };
         outbox::post(tx, NewPost { thread, key, purpose, text, ticket: Some(ticket.id), trigger: None, branch })
             .await?;
     }

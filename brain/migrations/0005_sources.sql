@@ -1,0 +1,67 @@
+-- The holder alone listens to a source, completes its triggers and sends its posts.
+CREATE TABLE sources (
+    name text PRIMARY KEY,
+    holder bigint NOT NULL
+);
+
+-- A row stands for as long as that part of a source fails.
+CREATE TABLE source_faults (
+    source text NOT NULL,
+    part text NOT NULL,
+    error text NOT NULL,
+    since timestamptz NOT NULL DEFAULT clock(),
+    PRIMARY KEY (source, part)
+);
+
+CREATE TABLE cursors (
+    source text NOT NULL,
+    name text NOT NULL,
+    value jsonb NOT NULL,
+    PRIMARY KEY (source, name)
+);
+
+ALTER TABLE threads ADD remote text; -- the repository that it is about, as `host/path`
+
+ALTER TABLE triggers
+    ADD address text, -- where in its thread an answer goes, in the source's own terms
+    ADD revises bigint REFERENCES triggers; -- what it is an edit or the deletion of
+-- A service names each event once, whoever sent it. A token's keys are its own.
+CREATE UNIQUE INDEX triggers_by_event ON triggers (source, key) WHERE source <> 'api';
+CREATE INDEX triggers_by_original ON triggers (revises) WHERE revises IS NOT NULL;
+
+-- A stored trigger about which its source has more to fetch. It and the rest of its thread wait before the gate.
+CREATE TABLE arrivals (
+    trigger_id bigint PRIMARY KEY REFERENCES triggers,
+    thread_id bigint NOT NULL,
+    source text NOT NULL,
+    details text NOT NULL,
+    attempts int NOT NULL DEFAULT 0,
+    retry_at timestamptz NOT NULL DEFAULT clock()
+);
+CREATE INDEX arrivals_by_thread ON arrivals (thread_id, trigger_id);
+
+CREATE TABLE attachments (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    trigger_id bigint NOT NULL REFERENCES triggers,
+    name text NOT NULL,
+    media_type text, -- null if it was left out, and then `bytes` says why
+    bytes bytea NOT NULL
+);
+CREATE INDEX attachments_by_trigger ON attachments (trigger_id);
+
+ALTER TABLE posts
+    ADD marker text NOT NULL DEFAULT gen_random_uuid(),
+    ADD reply_to bigint REFERENCES triggers,
+    ADD address text,
+    ADD mention text,
+    ADD attempts int NOT NULL DEFAULT 0,
+    ADD retry_at timestamptz,
+    ADD error text,
+    ADD failed_at timestamptz,
+    ADD outside_id text; -- the service's name for it
+DROP INDEX posts_unsent;
+CREATE INDEX posts_unsent ON posts (due_at) WHERE sent_at IS NULL AND failed_at IS NULL;
+CREATE INDEX posts_failed ON posts (id) WHERE failed_at IS NOT NULL;
+
+CREATE FUNCTION is_reply(purpose text) RETURNS boolean LANGUAGE sql IMMUTABLE
+    AS $$SELECT purpose NOT IN ('receipt', 'pull_request')$$;

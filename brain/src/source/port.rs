@@ -1,0 +1,155 @@
+//! A source's way into the brain.
+
+use std::sync::Arc;
+
+use serde::{Serialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
+
+use super::{Configured, DELETED, EDITED, Event, Fault, Revision, attachment};
+use crate::{
+    brain::Brain,
+    error::{Result, not_found},
+    gate::mark::{Marks, mark},
+    hints::Hint,
+    ids::SpaceId,
+    intake,
+    store::{
+        Conn, arrivals, sources, spaces,
+        triggers::{self, NewTrigger, Receipt, Trigger},
+    },
+    text::Text,
+};
+
+#[derive(Clone)]
+pub struct Port {
+    pub brain: Arc<Brain>,
+    pub(super) configured: Arc<Configured>,
+}
+
+/// What can fail by itself.
+#[derive(Clone, Copy)]
+pub enum Part {
+    Listening,
+    Fetching,
+    Sending,
+}
+
+impl Port {
+    pub fn to(brain: &Arc<Brain>, source: &str) -> Option<Self> {
+        Some(Self { brain: brain.clone(), configured: brain.sources.get(source)?.clone() })
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.configured.name
+    }
+
+    pub fn source(&self) -> &dyn super::Source {
+        &*self.configured.source
+    }
+
+    /// Stores an event, once, and returns when it is committed. None for the deletion of a message never seen.
+    pub async fn receive(&self, event: Event) -> Result<Option<Receipt>> {
+        let mut db = self.brain.db.begin().await?;
+        let (mut key, mut kind, mut addressed) = (event.key, event.kind, event.addressed);
+        let (mut text, mut thread_key) = (intake::fit(&event.text), event.thread);
+        let original = triggers::by_key(&mut db, self.name(), &key).await?;
+        let space = match (&original, event.revision) {
+            (Some(original), Revision::Original) => return Ok(Some(original.receipt())),
+            (None, Revision::Deletion) => return Ok(None),
+            (None, _) => space_named(&mut db, event.space.as_ref().unwrap_or(&self.configured.space)).await?,
+            (Some(original), revision) => {
+                let latest = triggers::latest_revision(&mut db, original.id).await?;
+                let latest = latest.as_ref().unwrap_or(original);
+                if latest.event == DELETED || revision == Revision::Edit && latest.text == text {
+                    return Ok(Some(latest.receipt()));
+                }
+                if revision == Revision::Edit {
+                    // Two roads that bring one edit at once agree on this key, and a return to an old text does not.
+                    key = format!("{} {EDITED} {}", latest.id, hex::encode(&Sha256::digest(&text)[..8]));
+                    (kind, addressed) = (EDITED.into(), addressed && !original.addressed && !latest.addressed);
+                } else {
+                    (key, kind, addressed) = (format!("{} {DELETED}", original.id), DELETED.into(), false);
+                    text = format!("{} was deleted.", original.id);
+                }
+                thread_key = original.thread_key.clone();
+                original.space
+            }
+        };
+        let new = NewTrigger {
+            space,
+            source: self.name(),
+            thread_key: &thread_key,
+            account: &Text::from(event.account),
+            sender: event.sender,
+            key: Some(&key),
+            event: &kind,
+            addressed,
+            text: &text,
+            schedule: None,
+        };
+        intake::check_keys(&new)?;
+        let (receipt, is_new) = triggers::insert_once(&mut db, &new).await?;
+        if is_new {
+            let (id, revises) = (receipt.trigger_id, original.map(|original| original.id));
+            triggers::locate(&mut db, id, event.address.as_deref(), revises, event.remote.as_deref()).await?;
+            attachment::keep(&mut db, id, event.attachments).await?;
+            if let Some(details) = &event.details {
+                arrivals::insert(&mut db, id, &details.to_string()).await?;
+            }
+        }
+        db.commit().await?;
+        self.brain.hints.raise(if event.details.is_some() { Hint::Outbox } else { Hint::Gate });
+        Ok(Some(receipt))
+    }
+
+    /// The trigger that an event's key has become.
+    pub async fn seen(&self, key: &str) -> Result<Option<Trigger>> {
+        Ok(triggers::by_key(&mut *self.brain.db.conn().await?, self.name(), key).await?)
+    }
+
+    /// What the gate would make of a trigger. Nothing need be fetched for one that it would ignore.
+    pub async fn marks(&self, trigger: &Trigger) -> Result<Marks> {
+        let mut conn = self.brain.db.conn().await?;
+        let version = spaces::policy(&mut conn, trigger.space, None).await?.map_or(0, |policy| policy.version);
+        Ok(mark(&*self.brain.policy(&mut conn, trigger.space, version).await?, trigger))
+    }
+
+    pub async fn cursor<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let stored = sources::cursor(&mut *self.brain.db.conn().await?, self.name(), name).await?;
+        Ok(stored.map(serde_json::from_value).transpose().map_err(anyhow::Error::new)?)
+    }
+
+    /// Move a cursor only past what has been received. One that falls back does no harm: events are stored once.
+    pub async fn set_cursor(&self, name: &str, value: &(impl Serialize + Sync)) -> Result<()> {
+        let value = serde_json::to_value(value).map_err(anyhow::Error::new)?;
+        Ok(sources::set_cursor(&mut *self.brain.db.conn().await?, self.name(), name, &value).await?)
+    }
+
+    /// The poll or the connection works.
+    pub async fn listening(&self) {
+        self.report(Part::Listening, None).await;
+    }
+
+    /// Records a part's health. A fault is logged when it is news.
+    pub async fn report(&self, part: Part, fault: Option<&Fault>) {
+        let part = match part {
+            Part::Listening => "listening",
+            Part::Fetching => "fetching",
+            Part::Sending => "sending",
+        };
+        let error = fault.map(Fault::line);
+        let recorded =
+            async { sources::set_fault(&mut *self.brain.db.conn().await?, self.name(), part, error.as_deref()).await };
+        if let (Ok(true) | Err(_), Some(error)) = (recorded.await, &error) {
+            tracing::warn!("{}, {part}: {error}", self.name());
+        }
+    }
+}
+
+async fn space_named(conn: &mut Conn, name: &str) -> Result<SpaceId> {
+    if let Some(space) = spaces::by_name(conn, name).await? {
+        return Ok(space);
+    }
+    spaces::create(conn, name).await?;
+    spaces::by_name(conn, name).await?.ok_or_else(|| not_found(name))
+}
