@@ -38,9 +38,12 @@ pub struct Kind {
     /// In the Policy, in `/triggers/NAME`, in `[sources.NAME]` and in `BRAIN_NAME_…`.
     pub name: &'static str,
     pub channel: Channel,
-    /// None if the settings do not turn the source on. It makes no network call.
-    pub build: fn(&Settings) -> anyhow::Result<Option<Arc<dyn Source>>>,
+    /// It makes no network call.
+    pub build: fn(&Settings) -> Built,
 }
+
+/// None if the settings do not turn the source on.
+pub type Built = anyhow::Result<Option<Arc<dyn Source>>>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Channel {
