@@ -61,6 +61,9 @@ pub async fn resolve(
     };
     let repos = on_offer(&tx.policy, person, &usable, wanted);
     let repo = match (repo, &repos[..]) {
+        (None, []) if !on_offer(&Policy::default(), None, &usable, wanted).is_empty() => {
+            refuse!("the Policy lets this request use none of the repositories on offer; an operator can change that")
+        }
         (asked, []) => asked.map(String::from),
         (None, [only]) => Some(only.clone()),
         (asked, _) => match repos.iter().find(|name| asked.is_some_and(|asked| name.eq_ignore_ascii_case(asked))) {

@@ -8,6 +8,7 @@
 
 mod builder;
 mod client;
+mod control;
 mod machine;
 mod raw_hand;
 mod replica;
