@@ -189,6 +189,31 @@ async fn a_paused_router_that_wakes_opens_no_second_ticket() {
 }
 
 #[tokio::test]
+async fn a_replica_paused_while_it_holds_a_lock_keeps_nobody_waiting_for_good() {
+    const WAITING: &str = "SELECT count(*) FROM pg_stat_activity
+                           WHERE datname = current_database() AND wait_event_type = 'Lock'";
+    let mut world = World::builder().start().await;
+
+    // The replica queues behind our lock, and is asleep by the time that Postgres grants it.
+    let mut ours = world.db.pool.begin().await.unwrap();
+    sqlx::raw_sql("SELECT FROM spaces FOR NO KEY UPDATE").execute(&mut *ours).await.unwrap();
+    let asked = world.ask("Fix the failing test").await;
+    until("the replica to want the lock", async || world.db.number(WAITING).await > 0).await;
+    world.brain.process.signal(Signal::STOP);
+    ours.commit().await.unwrap();
+
+    let second = world.start_replica().await;
+    let mut paused = world.switch_to(second);
+    world.ticket_of(&asked).await;
+
+    paused.process.signal(Signal::CONT);
+    world.brain.process.kill();
+    world.switch_to(paused);
+    world.open_ticket("Tidy the README").await;
+    assert_eq!(world.tickets().await.len(), 2);
+}
+
+#[tokio::test]
 async fn the_hand_is_killed_during_a_command() {
     let mut world = HeldCommand::world().start().await;
     let command = HeldCommand::start(&mut world).await;
