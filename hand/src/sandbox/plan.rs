@@ -185,7 +185,8 @@ impl Plan {
         path.extend(toolchains::add(&mut plan, policy, &private_home, &additions.mounts));
         let is_confined = plan.backend != Backend::Unconfined;
         path.extend(policy.search_path().into_iter().filter(|folder| !is_confined || plan.shows(folder)));
-        plan.set("LANG", "C.UTF-8");
+        // Text is UTF-8. With LANG every program would load eleven more locale files, all of them the default.
+        plan.set("LC_CTYPE", "C.UTF-8");
         additions.env.iter().for_each(|(name, value)| plan.set(name, value));
         plan.set("PATH", policy::join_paths(path));
         plan.set("SHELL", policy.find_program("bash").context("bash is not installed")?);

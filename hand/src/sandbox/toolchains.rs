@@ -75,6 +75,8 @@ pub fn add(plan: &mut Plan, policy: &Policy, private_home: &Path, owner_mounts: 
             plan.show(pyenv.join(part));
         }
         plan.set("PYENV_ROOT", &pyenv);
+        // This hook rewrites the shims after `pip install`, and fails the command when it cannot.
+        plan.hide(pyenv.join("pyenv.d/exec/pip-rehash.bash"));
         for version in children(&pyenv.join("versions")) {
             prefixes.extend(children(&version.join("envs")));
             prefixes.push(version);
