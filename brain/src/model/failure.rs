@@ -113,7 +113,7 @@ impl Failure {
             }
             401 | 403 | 407 => (FailureKind::Account, "the model server refuses the key; check BRAIN_MODEL_KEY"),
             status if status == 413 || says(OVERFLOW) => {
-                (FailureKind::Overflow, "the conversation is larger than the model's context window")
+                (FailureKind::Overflow, "the request is too large for the model")
             }
             429 => (FailureKind::Busy, "the model provider's rate limit is reached"),
             503 | 529 => (FailureKind::Busy, "the model server is overloaded"),

@@ -44,7 +44,7 @@ pub async fn model_failed(session: &mut Session, role: &mut impl Role, failure: 
     }
     if kind == FailureKind::Account || session.counters.failures >= TELL_AFTER || wait > LONGEST_BACKOFF {
         let cause = if kind == FailureKind::Account { "needs an operator's attention" } else { "is not answering" };
-        let text = format!("The model provider {cause}, so this waits and will go on by itself. {message}");
+        let text = format!("The model provider {cause}, so this waits and will go on by itself: {message}");
         let key = format!("the provider {cause} {}", tx.now.date_naive());
         role.tell(&mut tx, session, &key, &text).await?;
     }

@@ -225,7 +225,7 @@ impl Role for Worker {
                 ticket::park_once(tx, ticket, exhausted.budget, &note, &exhausted.key).await?;
             }
             Setback::Overflow(why) => {
-                let summary = format!("The work outgrew the model's context window, so it cannot go on. {why}");
+                let summary = format!("The work outgrew the model's context window, so it cannot go on: {why}");
                 report(tx, ticket, Stage::Blocked, &summary).await?;
             }
             Setback::Fault(why) => {

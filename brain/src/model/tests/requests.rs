@@ -124,7 +124,7 @@ fn openai_and_other_chat_servers_get_the_fields_that_they_know() {
 
 #[test]
 fn extra_fields_add_replace_and_remove_but_leave_the_messages() {
-    let extra = json!({"reasoning_effort": "low", "model": "other", "stream_options": null, "messages": 1});
+    let extra = json!({"reasoning_effort": "low", "model": "other", "stream_options": [], "messages": 1});
     let endpoint = Endpoint { extra: serde_json::from_value(extra).unwrap(), ..endpoint(Api::Chat) };
     let request = sent(&begin(&endpoint, "Be brief."));
     assert_eq!([&request["reasoning_effort"], &request["model"]], ["low", "other"]);
