@@ -20,7 +20,7 @@ mod nonsense;
 mod pairing;
 mod refusals;
 mod replay;
-mod strictness;
+mod scripted;
 
 use std::sync::{Arc, Mutex};
 

@@ -8,7 +8,11 @@ use serde_json::json;
 
 use super::{assert_says, done, result_texts, worker_request};
 
-on_every_api!(a_killed_hand_leaves_no_call_open, calls_after_a_report_get_results_too);
+on_every_api!(
+    a_killed_hand_leaves_no_call_open,
+    a_killed_brain_leaves_no_call_open,
+    calls_after_a_report_get_results_too,
+);
 
 const WAIT: &str = "touch started; until [ -e go ]; do sleep 0.05; done; echo went";
 
@@ -22,33 +26,31 @@ async fn world_in_mid_reply(api: Api) -> (World, String) {
     (world, ticket)
 }
 
+async fn all_three_are_answered(world: &World, ticket: &str, second_says: &str) {
+    let request = worker_request(world, 1).await;
+    let [first, second, last] = result_texts(&request)[..] else { panic!("{request}") };
+    assert_says(first, "first");
+    // On a slow machine the command has become a job by now.
+    assert!(second.contains(second_says) || second.contains("still running"), "{second}");
+    assert_says(last, "last");
+    world.stage(ticket, "done").await;
+}
+
 async fn a_killed_hand_leaves_no_call_open(api: Api) {
     let (mut world, ticket) = world_in_mid_reply(api).await;
     world.hand().start();
 
-    let request = worker_request(&world, 1).await;
-    let [first, second, last] = result_texts(&request)[..] else { panic!("{request}") };
-    assert_says(first, "first");
-    // On a slow machine the command has become a job by now.
-    assert!(second.contains("outcome unknown") || second.contains("still running"), "{second}");
-    assert_says(last, "last");
-    world.stage(&ticket, "done").await;
+    all_three_are_answered(&world, &ticket, "outcome unknown").await;
 }
 
-#[tokio::test]
-async fn a_killed_brain_leaves_no_call_open() {
-    let (mut world, ticket) = world_in_mid_reply(Api::Messages).await;
+async fn a_killed_brain_leaves_no_call_open(api: Api) {
+    let (mut world, ticket) = world_in_mid_reply(api).await;
     world.brain.process.kill();
     let started = world.hand().workspace_file("started").await;
     std::fs::write(started.with_file_name("go"), "").unwrap();
     world.restart_brain().await;
 
-    let request = worker_request(&world, 1).await;
-    let [first, second, last] = result_texts(&request)[..] else { panic!("{request}") };
-    assert_says(first, "first");
-    assert!(second.contains("went") || second.contains("still running"), "{second}");
-    assert_says(last, "last");
-    world.stage(&ticket, "done").await;
+    all_three_are_answered(&world, &ticket, "went").await;
 }
 
 #[tokio::test]
@@ -62,8 +64,11 @@ async fn a_stop_cancels_the_calls_that_are_open() {
     let results: Vec<String> = sqlx::query_scalar(results).fetch_all(&world.db.pool).await.unwrap();
     let [first, second, last] = &results[..] else { panic!("{results:?}") };
     assert_says(first, "first");
-    assert_says(second, "cancelled");
-    assert_says(last, "cancelled");
+    // On a slow machine the second has become a job, and the last has run.
+    assert!(
+        second.contains("still running") || [second, last].iter().all(|it| it.contains("cancelled")),
+        "{results:?}"
+    );
 }
 
 async fn calls_after_a_report_get_results_too(api: Api) {

@@ -1,8 +1,8 @@
-//! The other tests rest on the scripted model's refusals, so here it gets a real request with one thing spoilt.
+//! Other tests and the benchmarks rest on the scripted model, so it is tested too.
 
 use manyhands_tests::{
     World,
-    model::{Answer, Api, KEY},
+    model::{Answer, Api, KEY, ScriptedModel, steps, with_worker},
     tls::http_client,
     world::Response,
 };
@@ -10,8 +10,9 @@ use serde_json::Value;
 
 use super::{assert_says, done, worker_request};
 
-on_every_api!(the_scripted_model_refuses_what_providers_refuse);
+on_every_api!(the_scripted_model_refuses_what_providers_refuse, the_model_for_benchmarks_counts_steps_unparsed);
 
+/// It gets a real request again and again, each time with one thing spoilt.
 async fn the_scripted_model_refuses_what_providers_refuse(api: Api) {
     let steps = [Answer::bash("echo one").with_reasoning("So."), Answer::bash("echo two"), done()];
     let world = World::builder().api(api).steps(steps).with_hand().allow_refusals().start().await;
@@ -56,4 +57,16 @@ async fn the_scripted_model_refuses_what_providers_refuse(api: Api) {
     ] {
         assert_says(&send(KEY, &spoilt).await.expect(400)["error"]["message"], refusal);
     }
+}
+
+async fn the_model_for_benchmarks_counts_steps_unparsed(api: Api) {
+    let worker = steps(vec![Answer::bash("true"); 11].into_iter().chain([done()]));
+    let model = ScriptedModel::for_benchmarks(with_worker(move |request| {
+        assert_eq!(request.messages.is_empty(), request.replies > 0);
+        worker(request)
+    }));
+    let world = World::builder().api(api).model(model.await).with_hand().start().await;
+    world.replies(&world.ask("Take twelve steps").await, 1).await;
+
+    assert_eq!((world.model.served(), world.model.requests().len()), (1 + 12 + 1, 0));
 }
