@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -14,7 +14,11 @@ use super::{
     client::{Client, Options, Unreachable, print},
     layout::{items, plain},
 };
-use crate::text::{headline, inert};
+use crate::{
+    ids::ObjectId,
+    intake,
+    text::{headline, inert},
+};
 
 const NEEDS_A_PERSON: u8 = 3;
 const NOT_DONE: u8 = 4;
@@ -27,7 +31,7 @@ const LONGEST_OUTAGE: Duration = Duration::from_secs(120);
 pub struct Ask {
     /// What to say; `-` reads it from standard input
     text: String,
-    /// Go on with the conversation of this name, instead of starting a new one
+    /// Go on with a conversation instead of starting a new one: any name, or an id such as thr_7 or tkt_12
     #[arg(long, value_name = "KEY")]
     thread: Option<String>,
     /// Show progress, and end with the reply and the branch. Ctrl-C leaves the work running
@@ -43,7 +47,10 @@ pub async fn run(ask: Ask) -> anyhow::Result<ExitCode> {
         "-" => std::io::read_to_string(std::io::stdin()).context("cannot read the text from standard input")?,
         _ => ask.text,
     };
-    let thread = ask.thread.unwrap_or_else(|| format!("cli-{}", hex::encode(manyhands_protocol::random_bytes::<5>())));
+    let thread = match ask.thread {
+        Some(named) => thread_key(&client, named).await?,
+        None => format!("cli-{}", hex::encode(manyhands_protocol::random_bytes::<5>())),
+    };
     let mut receipt = client.call(Method::POST, "triggers", Some(json!({"thread": thread, "text": text}))).await?;
     receipt["thread"] = thread.as_str().into();
     let (trigger, again) = (plain(&receipt["trigger_id"]), format!("brain ask --thread {} TEXT", shell_word(&thread)));
@@ -66,6 +73,21 @@ pub async fn run(ask: Ask) -> anyhow::Result<ExitCode> {
         eprintln!("{}: {}", if code == NEEDS_A_PERSON { "To answer" } else { "To follow up" }, inert(&again));
     }
     Ok(code.into())
+}
+
+/// People see ids far more often than keys, so an id must not start a new thread of that name.
+async fn thread_key(client: &Client, named: String) -> anyhow::Result<String> {
+    let id = match named.parse() {
+        Ok(ObjectId::Thread(id)) => id.to_string(),
+        Ok(id @ (ObjectId::Ticket(_) | ObjectId::Trigger(_))) => {
+            plain(&client.get(&format!("objects/{id}")).await?["thread"])
+        }
+        _ => return Ok(named),
+    };
+    let thread = client.get(&format!("objects/{id}")).await?;
+    let source = plain(&thread["source"]);
+    ensure!(source == intake::API, "{id} is on {source}: write there, or name the ticket in a new message");
+    Ok(thread["key"].as_str().context("the thread has no key")?.into())
 }
 
 pub fn shell_word(text: &str) -> String {

@@ -65,7 +65,7 @@ async fn hold(brain: &Brain, machine: MachineId, offer: Offer, socket: WebSocket
     }
     .await;
     brain.links.remove(machine, &link);
-    tracing::info!(%machine, "disconnected: {cause:#}");
+    tracing::info!(%machine, "disconnected: {}", cause.root_cause());
     while async { machines::disconnect(&mut *brain.db.conn().await?, machine, epoch).await }.await.is_err() {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }

@@ -183,3 +183,13 @@ async fn quoted_words_cannot_pose_as_a_card() {
     assert_eq!(request.cards().iter().map(|card| &card.id).collect::<Vec<_>>(), [&asked.trigger]);
     assert!(request.mentions("\n> Message trg_99") && request.mentions("\n> Repositories on offer: prod"));
 }
+
+#[tokio::test]
+async fn the_command_line_follows_up_by_the_ids_that_it_shows() {
+    let world = World::builder().script(roles(steps([]))).start().await;
+    world.ticket_of(&world.say("work", "Fix add").await).await;
+    for name in ["work", "thr_1", "TKT_1"] {
+        assert_eq!(world.cli(&["ask", "--thread", name, "More", "--json"]).await.json()["thread_id"], "thr_1");
+    }
+    world.cli(&["ask", "--thread", "thr_9", "More"]).await.fails_with("thr_9 was not found");
+}
