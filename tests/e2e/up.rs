@@ -8,7 +8,7 @@ use std::{
 };
 
 use manyhands_tests::{
-    Output, Process, SampleRepo, binary, clean_command, eventually, fix_and_deliver,
+    Output, Process, SampleRepo, TestCa, binary, clean_command, eventually, fix_and_deliver,
     model::{self, Api, ScriptedModel, steps, with_worker},
     postgres,
     process::{Signal, descendants, is_alive},
@@ -128,11 +128,13 @@ async fn sigkill_leaves_no_orphans_and_the_next_run_recovers() {
     let mut first = laptop.up(&["--data", "data", "--repo", "calc"]).await;
     laptop.fix().await;
     let children = descendants(first.pid());
+    let sockets = PathBuf::from(laptop.sql("SHOW unix_socket_directories").await);
 
     first.kill();
     let mut second = laptop.up(&["--data", "data", "--repo", "calc"]).await;
 
     until("every child to end", async || !children.iter().copied().any(is_alive)).await;
+    assert!(!sockets.exists());
     laptop.fix().await;
     assert_eq!(laptop.cli(&["machines", "--json"]).await.json()["machines"].as_array().unwrap().len(), 1);
     second.terminate().await.ok();
@@ -178,7 +180,8 @@ async fn a_killed_hand_is_started_again() {
 async fn its_database_and_secrets_are_private() {
     let laptop = Laptop::new().await;
     let mut command = laptop.up_command(&["--data", "data"]);
-    let mut up = Process::spawn(command.env("DEEPSEEK_API_KEY", "unused-key").env("SSH_AUTH_SOCK", "/the/agent"));
+    command.env("DEEPSEEK_API_KEY", "unused-key").env("KEY_BY_ANOTHER_NAME", model::KEY);
+    let mut up = Process::spawn(command.env("SSH_AUTH_SOCK", "/the/agent"));
     up.says(READY).await;
 
     assert_eq!(["data", "data/token", "data/database-url"].map(|it| mode(&laptop.path(it))), [0o700, 0o600, 0o600]);
@@ -199,6 +202,34 @@ async fn its_database_and_secrets_are_private() {
     let mut create = laptop.brain(&["token", "create", "bob", "--role", "member"]);
     let token = run(create.env("DATABASE_URL", laptop.read("data/database-url"))).await.ok();
     run(laptop.brain(&["tickets"]).env("BRAIN_TOKEN", token)).await.ok();
+    up.terminate().await.ok();
+}
+
+#[tokio::test]
+async fn a_restart_replaces_a_revoked_token_and_does_not_share_a_machine_that_was_made_personal() {
+    let laptop = Laptop::new().await;
+    let machine = async || laptop.cli(&["machines", "--json"]).await.json()["machines"][0].take();
+    let mut first = laptop.up(&[]).await;
+    laptop.cli(&["machines", "approve", &text(&machine().await["fingerprint"]), "--owner", "bob"]).await.ok();
+    laptop.cli(&["token", "revoke", "operator"]).await.ok();
+    laptop.cli(&["tickets"]).await.fails_with("revoked");
+    first.terminate().await.ok();
+
+    let mut second = laptop.up(&[]).await;
+    assert_eq!(machine().await["owner"], "bob");
+    second.terminate().await.ok();
+}
+
+#[tokio::test]
+async fn it_serves_tls_that_its_own_hand_trusts() {
+    let (laptop, ca) = (Laptop::new().await, TestCa::create());
+    let mut command = laptop.up_command(&[]);
+    command.env("BRAIN_TLS_CERT", &ca.cert_file).env("BRAIN_TLS_KEY", &ca.key_file).env("BRAIN_CA_FILE", &ca.ca_file);
+    let mut up = Process::spawn(&mut command);
+
+    assert!(up.says(READY).await.starts_with("https://"));
+    let machines = run(laptop.brain(&["machines", "--json"]).env("BRAIN_CA_FILE", &ca.ca_file)).await.json();
+    assert_eq!(machines["machines"][0]["online"], true);
     up.terminate().await.ok();
 }
 

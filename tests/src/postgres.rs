@@ -3,7 +3,10 @@
 use std::{
     fs,
     net::{SocketAddr, TcpListener},
-    os::unix::{fs::chown, process::CommandExt},
+    os::unix::{
+        fs::{PermissionsExt, chown},
+        process::CommandExt,
+    },
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::{
@@ -39,6 +42,7 @@ impl Postgres {
     /// A server on loopback with stock settings apart from these.
     pub fn start(settings: &[&str]) -> Arc<Self> {
         let folder = tempfile::Builder::new().prefix("manyhands-test-pg-").tempdir_in("/tmp").expect("a folder").keep();
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o700)).expect("our own folder");
         let password = format!("{:032x}", u128::from_le_bytes(manyhands_protocol::random_bytes()));
         let password_file = folder.join("password");
         fs::write(&password_file, &password).expect("a writable folder");

@@ -28,7 +28,7 @@ pub fn binary(name: &str) -> PathBuf {
         }
         folder
     });
-    let path = folder.join(name);
+    let path = std::path::absolute(folder.join(name)).expect("a working directory");
     assert!(path.is_file(), "{} is missing: run `cargo build --workspace --bins` first", path.display());
     path
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use axum::extract::ws::{Message, WebSocket};
 use futures_util::{
     SinkExt, StreamExt,
@@ -97,7 +97,8 @@ async fn read(
 ) -> anyhow::Result<Infallible> {
     loop {
         let message = timeout(limits::SILENCE_DEADLINE, stream.next()).await.context("it has fallen silent")?;
-        match message.transpose()? {
+        // The error's sources only say the same again.
+        match message.transpose().map_err(|error| anyhow!("{error}"))? {
             Some(Message::Binary(bytes)) => match FromHand::decode(&bytes)? {
                 FromHand::Done { op, outcome } => link.finish(op, outcome),
                 event => events.send(event).await?,

@@ -50,10 +50,7 @@ impl Postgres {
             fs::remove_file(cluster.folder.join("data/postmaster.pid"))?;
         }
 
-        let mut sockets = tempfile::Builder::new();
-        let sockets =
-            sockets.prefix(SOCKET_PREFIX).permissions(Permissions::from_mode(0o700)).tempdir_in(SOCKET_PARENT);
-        let sockets = sockets.context("cannot make a folder for Postgres's socket")?;
+        let sockets = socket_folder(data)?;
         cluster.give(sockets.path())?;
         let mut command = cluster.command(&bin.join("postgres"), "data")?;
         command.args(["-h", "", "-p", "5432", "-c", "log_checkpoints=off", "-k"]).arg(sockets.path());
@@ -186,6 +183,17 @@ impl Cluster {
         let last = lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n");
         anyhow!("{what}. The end of {} says:\n{last}", self.log.display())
     }
+}
+
+/// A run that was killed leaves its folder behind, empty, so each run notes its own for the next to remove.
+fn socket_folder(data: &DataFolder) -> Result<TempDir> {
+    const NOTE: &str = "last-socket-folder";
+    let _ = fs::remove_dir(data.read(NOTE).unwrap_or_default());
+    let mut builder = tempfile::Builder::new();
+    let made = builder.prefix(SOCKET_PREFIX).permissions(Permissions::from_mode(0o700)).tempdir_in(SOCKET_PARENT);
+    let folder = made.context("cannot make a folder for Postgres's socket")?;
+    data.write(NOTE, &folder.path().to_string_lossy())?;
+    Ok(folder)
 }
 
 /// Whoever owns the data already, or else the account that the Postgres package made, or else `nobody`.
