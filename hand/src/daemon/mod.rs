@@ -16,7 +16,7 @@ use outlet::Outlet;
 use tokio::{
     sync::{Notify, mpsc::UnboundedReceiver},
     task::spawn_local,
-    time::timeout,
+    time::sleep,
 };
 
 use crate::{
@@ -45,6 +45,8 @@ pub struct Daemon {
     admitted: RefCell<HashMap<OpId, Digest>>,
     /// Signalled when the policy changes, a slot may be free, or an operation ends.
     pub changed: Notify,
+    /// Signalled when a sandbox did not start, which may mean that none can.
+    pub suspicion: Notify,
 }
 
 impl Daemon {
@@ -61,6 +63,7 @@ impl Daemon {
             sandbox_fault: RefCell::default(),
             admitted: RefCell::default(),
             changed: Notify::new(),
+            suspicion: Notify::new(),
             home,
         });
         daemon.settle_interrupted_work();
@@ -98,15 +101,20 @@ impl Daemon {
 
     async fn follow_policy(self: Rc<Self>, watch: Watch) {
         loop {
-            if self.sandbox_fault.borrow().is_none() {
-                watch.changed().await;
-            } else if timeout(PROBE_AGAIN, watch.changed()).await.is_err() {
+            let is_faulty = self.sandbox_fault.borrow().is_some();
+            let is_edited = tokio::select! {
+                () = watch.touched() => true,
+                () = self.suspicion.notified() => false,
+                () = sleep(PROBE_AGAIN), if is_faulty => false,
+            };
+            if !is_edited {
                 self.adopt(self.policy(), true).await;
                 continue;
             }
+            watch.settled().await;
             match Policy::load(&self.home) {
                 Ok(policy) => {
-                    let must_probe = policy.sandbox != self.policy().sandbox || self.sandbox_fault.borrow().is_some();
+                    let must_probe = policy.sandbox != self.policy().sandbox || is_faulty;
                     self.adopt(Rc::new(policy), must_probe).await;
                     tracing::info!("Reloaded the policy");
                 }

@@ -42,8 +42,11 @@ impl Watch {
         Ok(Self { touched, _watcher: watcher })
     }
 
-    pub async fn changed(&self) {
+    pub async fn touched(&self) {
         self.touched.notified().await;
+    }
+
+    pub async fn settled(&self) {
         while timeout(SETTLE, self.touched.notified()).await.is_ok() {}
     }
 }

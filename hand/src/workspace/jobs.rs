@@ -28,8 +28,8 @@ use crate::{
 };
 
 const MOST_RUNNING: usize = 64;
-/// How many commands of a workspace keep their output in memory.
-const MOST_REMEMBERED: usize = 2 * MOST_RUNNING;
+/// How many ended commands of a workspace keep their output in memory, and their spools open.
+const MOST_REMEMBERED: usize = 16;
 const TERMINAL: TerminalSize = TerminalSize { rows: 40, columns: 160 };
 /// How long a program has to react to input.
 const MOMENT: Duration = Duration::from_millis(500);
@@ -106,10 +106,9 @@ pub async fn bash(lease: Lease, op: OpId, command: Command) -> Result<Outcome> {
 fn remember(workspace: &Workspace, seq: u64, job: Rc<Job>) {
     let mut jobs = workspace.jobs.borrow_mut();
     jobs.insert(seq, job);
-    if jobs.len() > MOST_REMEMBERED
-        && let Some((&oldest, _)) = jobs.iter().find(|(_, job)| !job.is_running())
-    {
-        jobs.remove(&oldest);
+    let ended = jobs.iter().rev().filter(|(_, job)| !job.is_running());
+    for old in ended.skip(MOST_REMEMBERED).map(|(seq, _)| *seq).collect::<Vec<_>>() {
+        jobs.remove(&old);
     }
 }
 
@@ -165,9 +164,9 @@ pub async fn kill(daemon: &Daemon, workspace: &Workspace, seq: u64) -> Result<Ou
         job.is_killed.set(true);
         job.doomed.notify_one();
         job.wait().await;
-        if let Some(sandbox) = workspace.live_sandbox() {
-            sandbox.end_operations(seq..=seq).await;
-        }
+    }
+    if let Some(sandbox) = workspace.live_sandbox() {
+        sandbox.end_operations(seq..=seq).await;
     }
     daemon.journal.note(Entry::JobReleased(OpId { workspace: workspace.id, seq }));
     Ok(Outcome::Finished(output.borrow().finished()))

@@ -68,7 +68,7 @@ impl Lease {
                 return Ok(sandbox.clone());
             }
         }
-        Box::pin(self.wake(policy, &record)).await
+        Box::pin(self.wake(policy, &record)).await.inspect_err(|_| self.daemon.suspicion.notify_one())
     }
 
     fn plan(&self, policy: &Policy, record: &Record) -> Result<Plan> {

@@ -114,6 +114,9 @@ async fn a_runner_that_talks_nonsense_only_loses_its_own_sandbox() {
     rig.rest(&ticket).await;
     assert_says(&rig.refusal(&ticket, bash("true")).await, "sandbox died");
     fs::remove_file(programs.join("bwrap")).unwrap();
+    // The hand may have probed its sandbox meanwhile. An edit of the policy has it probe again.
+    rig.extend_policy("slots = 8", "");
+    while rig.link().next_offer().await.slots != 8 {}
     rig.sh(&ticket, "true").await;
 }
 
@@ -132,4 +135,16 @@ async fn a_workspace_that_a_command_wrecked_can_still_be_entered() {
     rig.sh(&ticket, "echo '[broken' >.git/config; chmod 0 . ~").await;
     rig.rest(&ticket).await;
     assert_eq!(rig.sh(&ticket, "cat .git/config").await, "[broken");
+}
+
+#[tokio::test]
+async fn a_sandbox_that_breaks_later_makes_the_machine_unavailable() {
+    let rig = Rig::new().await;
+    let programs = rig.owner_home().join("bin");
+    rig.extend_policy(&format!("path = '{}'", programs.display()), "");
+    let (mut rig, ticket) = rig.started_with_ticket().await;
+    rig.rest(&ticket).await;
+    plant(programs.join("bwrap"), "#!/bin/sh\necho 'bwrap: Unknown option --size' >&2\nexit 1\n");
+    assert_says(&rig.refusal(&ticket, bash("true")).await, "Upgrade bubblewrap");
+    assert_says(&rig.link().next_offer().await.unavailable.unwrap(), "Upgrade bubblewrap");
 }
