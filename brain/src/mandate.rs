@@ -14,7 +14,7 @@ use crate::{
     store::triggers::Trigger,
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Mandate {
     /// What it rests on.
     pub trigger: TriggerId,

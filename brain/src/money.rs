@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Usage;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Amount {
     pub tokens: i64,
     /// Millionths of the currency that prices are given in.

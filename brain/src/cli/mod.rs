@@ -12,7 +12,7 @@ mod work;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use client::Options;
 
 use crate::{
@@ -115,6 +115,8 @@ enum Command {
     /// Create, list and revoke tokens, in the database at DATABASE_URL or of a local `brain up`
     #[command(subcommand)]
     Token(direct::Token),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Cli {
@@ -140,6 +142,12 @@ impl Cli {
             Command::Pause(options) => admin::pause(true, options).await,
             Command::Resume(options) => admin::pause(false, options).await,
             Command::Token(action) => direct::token(action).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "brain", &mut script);
+                client::print(&String::from_utf8(script)?);
+                Ok(())
+            }
         }
         .map(|()| ExitCode::SUCCESS)
     }

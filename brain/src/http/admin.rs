@@ -1,6 +1,7 @@
 //! Machines, spaces and the pause.
 
 use axum::{Json, extract::State};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -29,7 +30,7 @@ pub async fn machines(State(brain): App, Person(caller): Person) -> Answer {
     Ok(Json(json!({"machines": usable})))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Approval {
     fingerprint: String,
@@ -50,7 +51,7 @@ pub async fn approve(State(brain): App, _: Operator, Body(approval): Body<Approv
     Ok(Json(json!(machines::get(&mut conn, id).await?)))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Revocation {
     fingerprint: String,
@@ -65,7 +66,7 @@ pub async fn spaces(State(brain): App, _: Operator) -> Answer {
     Ok(Json(json!({"spaces": spaces::list(&mut *brain.db.conn().await?).await?})))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewSpace {
     name: String,
@@ -83,7 +84,7 @@ pub async fn create_space(State(brain): App, Operator(caller): Operator, Body(ne
     Ok(Json(json!({"name": name, "policy_version": version})))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pause {
     paused: bool,

@@ -6,6 +6,7 @@ use axum::{
     extract::{FromRequest, FromRequestParts, Path, Request},
     http::{StatusCode, header, request::Parts},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::Failure;
@@ -152,7 +153,7 @@ pub fn bad_request(why: impl ToString) -> Failure {
 }
 
 /// Lists go newest first. `before` comes from the page before.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct Paging {
     pub before: Option<i64>,
     limit: Option<i64>,

@@ -1,6 +1,7 @@
 //! Memory and schedules.
 
 use axum::{Json, extract::State};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -38,7 +39,7 @@ pub async fn memories(State(brain): App, Person(caller): Person) -> Answer {
     Ok(Json(json!({"memories": memories::list(&mut *brain.db.conn().await?, caller.space, None).await?})))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Remembered {
     text: Text,
@@ -59,7 +60,7 @@ pub async fn remember(State(brain): App, Person(caller): Person, Body(new): Body
     Ok(Json(json!({"id": id})))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Edited {
     text: Text,

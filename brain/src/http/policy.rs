@@ -1,6 +1,7 @@
 //! The Policy, and judging how well it decides.
 
 use axum::{Json, extract::State};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -19,7 +20,7 @@ use crate::{
     text::Text,
 };
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct Version {
     version: Option<i32>,
 }
@@ -32,7 +33,7 @@ pub async fn show(State(brain): App, Person(caller): Person, Query(Version { ver
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Source {
     source: Text,
@@ -45,7 +46,7 @@ pub async fn apply(State(brain): App, Operator(caller): Operator, Body(Source { 
     Ok(Json(json!(applied)))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Trial {
     source: Text,
@@ -60,7 +61,7 @@ pub async fn replay(State(brain): App, Operator(caller): Operator, Body(trial): 
     Ok(Json(json!(replay::replay(&brain, caller.space, &draft, since, trial.max_calls).await?)))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct Which {
     outcome: Option<Disposition>,
 }
@@ -82,7 +83,7 @@ pub async fn decisions(
     })))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Label {
     right: bool,

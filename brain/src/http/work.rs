@@ -1,11 +1,12 @@
 //! Asking for work, following it and stopping it.
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{Json, extract::State};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    Answer, App, Failure,
+    Accepted, Answer, App, Failure,
     extract::{Body, Caller, Id, Paging, Person, Query},
 };
 use crate::{
@@ -25,7 +26,7 @@ use crate::{
     ticket,
 };
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Message {
     thread: Text,
@@ -40,7 +41,7 @@ pub async fn receive(
     State(brain): App,
     caller: Caller,
     Body(message): Body<Message>,
-) -> Result<(StatusCode, Json<Receipt>), Failure> {
+) -> Result<Accepted<Receipt>, Failure> {
     let new = NewTrigger {
         space: caller.space,
         source: intake::API,
@@ -55,7 +56,7 @@ pub async fn receive(
     };
     let receipt = intake::receive(&mut *brain.db.conn().await?, new).await?;
     brain.hints.raise(Hint::Gate);
-    Ok((StatusCode::ACCEPTED, Json(receipt)))
+    Ok(Accepted(receipt))
 }
 
 pub async fn progress(State(brain): App, Person(caller): Person, Id(id): Id<TriggerId>) -> Answer {
@@ -71,7 +72,7 @@ pub async fn object(
     Ok(Json(objects::view(&mut *brain.db.snapshot().await?, &caller.viewer(), id, paging.before).await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct Which {
     #[serde(default)]
     open: bool,

@@ -96,7 +96,7 @@ pub struct Blocks {
     pub raw: Box<RawValue>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Usage {
     /// All input tokens, cached or not.
     pub input: u64,

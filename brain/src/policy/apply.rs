@@ -18,7 +18,7 @@ use crate::{
     ticket,
 };
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Applied {
     pub version: i32,
     /// The tickets whose authority it took away.

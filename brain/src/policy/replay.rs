@@ -25,7 +25,7 @@ use crate::{
 pub const MAX_TRIGGERS: i64 = 20_000;
 const CALLS_AT_ONCE: usize = 8;
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, schemars::JsonSchema)]
 pub struct Replay {
     /// How many were replayed: the newest, at most `MAX_TRIGGERS`.
     pub triggers: usize,
@@ -40,7 +40,7 @@ pub struct Replay {
     pub cost: Amount,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Change {
     pub trigger: TriggerId,
     pub text: String,

@@ -113,8 +113,9 @@ impl Scope {
 }
 
 /// Patterns from a repository's root. None at all allows every path.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "Vec<String>", into = "Vec<String>")]
+#[schemars(with = "Vec<String>")]
 pub struct Paths(Globs);
 
 impl TryFrom<Vec<String>> for Paths {

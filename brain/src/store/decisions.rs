@@ -103,7 +103,7 @@ pub async fn latest_exchanges(conn: &mut Conn, space: SpaceId, limit: i64) -> Re
     .await
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct RuleScore {
     pub rule: String,
     pub accepted: i64,

@@ -9,7 +9,7 @@ use crate::{
     states::InputState,
 };
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Input {
     #[serde(skip)]
     pub ticket: TicketId,

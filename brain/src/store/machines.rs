@@ -107,7 +107,7 @@ pub async fn disconnect(conn: &mut Conn, machine: MachineId, epoch: i64) -> Resu
     .map(drop)
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct Machine {
     pub id: MachineId,
     pub name: String,

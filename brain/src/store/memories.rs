@@ -6,7 +6,7 @@ use sqlx::{Result, query, query_as, query_scalar};
 use super::{Conn, Time};
 use crate::ids::{MemoryId, SpaceId, TriggerId};
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Memory {
     pub id: MemoryId,
     #[serde(skip)]

@@ -179,7 +179,7 @@ pub async fn retry(conn: &mut Conn, id: i64) -> Result<bool> {
     Ok(result.rows_affected() > 0)
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Failed {
     pub id: i64,
     pub source: String,
@@ -207,7 +207,7 @@ pub async fn failed(conn: &mut Conn, space: SpaceId, before: i64, limit: i64) ->
     .await
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Post {
     pub purpose: Purpose,
     pub text: String,

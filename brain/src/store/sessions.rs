@@ -121,7 +121,7 @@ pub async fn entries(conn: &mut Conn, session: SessionId, before: i64, limit: i6
     .await
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Session {
     pub id: SessionId,
     #[serde(skip)]

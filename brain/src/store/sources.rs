@@ -44,7 +44,7 @@ pub async fn set_fault(conn: &mut Conn, source: &str, part: &str, error: Option<
     Ok(result.rows_affected() > 0)
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct SourceFault {
     pub part: String,
     pub error: String,

@@ -41,7 +41,7 @@ pub async fn create(conn: &mut Conn, name: &str) -> Result<Option<SpaceId>> {
     .await
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Space {
     #[serde(skip)]
     pub id: SpaceId,
@@ -53,7 +53,7 @@ pub async fn list(conn: &mut Conn) -> Result<Vec<Space>> {
     query_as!(Space, "SELECT id, name, policy_version FROM spaces ORDER BY id").fetch_all(conn).await
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct PolicyVersion {
     pub version: i32,
     pub source: String,

@@ -24,7 +24,7 @@ pub async fn ensure_thread(conn: &mut Conn, space: SpaceId, source: &str, key: &
     .await
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Thread {
     pub id: ThreadId,
     #[serde(skip)]
@@ -53,7 +53,7 @@ pub struct NewTrigger<'a> {
     pub schedule: Option<ScheduleId>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Receipt {
     pub trigger_id: TriggerId,
     pub thread_id: ThreadId,

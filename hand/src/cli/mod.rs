@@ -14,7 +14,7 @@ mod workspaces;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::home::Home;
 
@@ -55,6 +55,8 @@ enum Command {
     /// Run the daemon under systemd or launchd
     #[command(subcommand)]
     Service(service::Command),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// The process inside a sandbox
     #[command(hide = true)]
     Runner { limits: String },
@@ -75,6 +77,11 @@ impl Cli {
             Command::Pause => pause::run(home()?, true),
             Command::Resume => pause::run(home()?, false),
             Command::Service(command) => service::run(home()?, command),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "hand", &mut script);
+                Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+            }
             Command::Runner { limits } => {
                 let limits = serde_json::from_str(&limits)?;
                 crate::runner::isolate(&limits)?;
