@@ -42,7 +42,7 @@ pub async fn run(home: Home) -> Result<()> {
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
-    link.abort();
+    link::leave(&daemon, link).await;
     daemon.shut_down().await;
     Ok(())
 }

@@ -21,7 +21,10 @@ use manyhands_protocol::{
     limits,
 };
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, sleep, timeout},
+};
 use tokio_tungstenite::{
     WebSocketStream, client_async_with_config,
     tungstenite::{Message, protocol::WebSocketConfig},
@@ -34,6 +37,8 @@ type Socket = WebSocketStream<Box<dyn transport::Stream>>;
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(10);
 const PENDING_RETRY: Duration = Duration::from_secs(1);
+/// The causes of one outage may alternate, and each is not news.
+const COMPLAIN_AGAIN: Duration = Duration::from_secs(60);
 /// A connection that lasted this long was a good one, so the next retry is quick again.
 const STEADY: Duration = Duration::from_secs(2);
 
@@ -45,6 +50,7 @@ pub enum State {
     Pending(String),
     Revoked(String),
     Down(String),
+    Leaving,
 }
 
 impl fmt::Display for State {
@@ -52,6 +58,7 @@ impl fmt::Display for State {
         match self {
             Self::Connecting => f.write_str("connecting"),
             Self::Connected => f.write_str("connected"),
+            Self::Leaving => f.write_str("closing"),
             Self::Pending(how) => write!(f, "pending. {how}"),
             Self::Revoked(how) => write!(f, "revoked: {how}"),
             Self::Down(why) => write!(f, "down, and trying again: {why}"),
@@ -60,10 +67,13 @@ impl fmt::Display for State {
 }
 
 pub async fn keep(daemon: Rc<Daemon>) {
-    let mut failures = 0;
+    let (mut failures, mut complained) = (0, Instant::now());
     loop {
         let began = Instant::now();
         let state = connect_and_serve(&daemon).await.unwrap_or_else(|error| State::Down(format!("{error:#}")));
+        if *daemon.link.borrow() == State::Leaving {
+            return;
+        }
         let was_steady = *daemon.link.borrow() == State::Connected && began.elapsed() > STEADY;
         failures = if was_steady || matches!(state, State::Pending(_)) { 0 } else { failures + 1 };
         let pause = match state {
@@ -71,9 +81,29 @@ pub async fn keep(daemon: Rc<Daemon>) {
             State::Revoked(_) => SLOWEST_RETRY,
             _ => backoff(failures),
         };
-        enter(&daemon, state);
+        let is_same_outage = matches!((&*daemon.link.borrow(), &state), (State::Down(_), State::Down(_)));
+        if is_same_outage && complained.elapsed() < COMPLAIN_AGAIN {
+            daemon.link.replace(state);
+        } else {
+            complained = Instant::now();
+            enter(&daemon, state);
+        }
         sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
     }
+}
+
+/// Ends the task that runs [`keep`], with a goodbye if the brain is there to take one.
+pub async fn leave(daemon: &Daemon, mut task: JoinHandle<()>) {
+    if daemon.link.replace(State::Leaving) == State::Connected {
+        daemon.outlet.disconnect();
+        let _ = timeout(Duration::from_secs(1), &mut task).await;
+    }
+    task.abort();
+}
+
+/// The library's message already holds its cause, which would otherwise be printed twice.
+fn plainly(error: tokio_tungstenite::tungstenite::Error) -> anyhow::Error {
+    anyhow::anyhow!("{error}")
 }
 
 /// Under a second for the first few seconds, which covers a restart of the brain.
@@ -122,6 +152,7 @@ pub async fn dial(enrollment: &Enrollment, key: &SecretKey) -> Result<Dialled> {
             .max_message_size(Some(limits::FRAME_BYTES));
         let (mut socket, response) = client_async_with_config(brain.link(), stream, Some(config))
             .await
+            .map_err(plainly)
             .context("the server opened no websocket. Check the URL, and that any proxy passes websockets on")?;
         let challenge: Challenge = receive(&mut socket).await?;
         socket.send(Message::binary(challenge.answer(key, &brain, &enrollment.name)?.encode()?)).await?;
@@ -135,7 +166,7 @@ pub async fn dial(enrollment: &Enrollment, key: &SecretKey) -> Result<Dialled> {
 
 async fn receive<T: Frame>(socket: &mut Socket) -> Result<T> {
     while let Some(message) = socket.next().await {
-        if let Message::Binary(bytes) = message? {
+        if let Message::Binary(bytes) = message.map_err(plainly)? {
             return Ok(T::decode(&bytes)?);
         }
     }

@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_tungstenite::tungstenite::Message;
 
-use super::Socket;
+use super::{Socket, plainly};
 use crate::daemon::Daemon;
 
 /// A brain that asks and does not read would otherwise fill this machine's memory.
@@ -44,7 +44,7 @@ async fn read(daemon: &Rc<Daemon>, mut stream: SplitStream<Socket>, ping: &Notif
                 timeout(deadline - patience, stream.next()).await.ok().context("the brain fell silent")?
             }
         };
-        match message.transpose()? {
+        match message.transpose().map_err(plainly)? {
             Some(Message::Binary(bytes)) => daemon.receive(ToHand::decode(&bytes)?),
             Some(Message::Close(_)) | None => bail!("the brain closed the connection"),
             Some(_) => {}
@@ -62,7 +62,11 @@ async fn write(
     loop {
         tokio::select! {
             biased;
-            Some(frame) = frames.recv() => {
+            frame = frames.recv() => {
+                let Some(frame) = frame else {
+                    sink.close().await?;
+                    bail!("the hand is stopping");
+                };
                 sink.feed(Message::binary(frame)).await?;
                 daemon.outlet.note_sent();
             }

@@ -103,6 +103,7 @@ async fn through_an_outage_the_hand_works_on_and_keeps_dialling() {
     relay.point_to(rig.brain.address);
     rig.reconnect().await;
     expect!(rig.ask_again(op, command).await, Outcome::Finished(end) if printed(&end.output) == "done\n" => ());
+    assert_eq!(rig.daemon().stderr().matches("The link is down").count(), 1);
 }
 
 #[tokio::test]
