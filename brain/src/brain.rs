@@ -15,14 +15,13 @@ use crate::{
     hints::Hints,
     ids::{ReplicaId, SpaceId},
     link::Links,
-    net,
     policy::Policy,
-    session::Persona,
+    session::{Engines, Persona},
     source::Sources,
     space::Tx,
     states::RoleName,
     store::{Conn, Db, spaces},
-    worker,
+    worker::{self, team},
 };
 
 pub struct Brain {
@@ -32,26 +31,34 @@ pub struct Brain {
     pub hints: Arc<Hints>,
     pub links: Links,
     pub sources: Sources,
+    pub engines: Engines,
     router: Persona,
     assessor: Persona,
     worker: Persona,
+    subagent: Persona,
     /// The newest version seen of each space's Policy.
     policies: Mutex<HashMap<SpaceId, (i32, Arc<Policy>)>>,
 }
 
 impl Brain {
     pub fn new(id: ReplicaId, url: BrainUrl, db: Db, config: Config) -> anyhow::Result<Self> {
-        let http = net::client(&config.worker.url, config.ca_file.as_deref())?;
+        let (engines, models) = (Engines::new(&config)?, &config.models);
+        let persona = |role, prompt, tools, model: &str| {
+            let engine = engines.get(model).context("every role's model is in the catalogue")?.clone();
+            Persona::new(prompt, tools, engine).prompted_from(config.prompts.as_deref(), role)
+        };
         Ok(Self {
             id,
             url,
             db,
             hints: Arc::default(),
             links: Links::default(),
+            router: persona(RoleName::Router, router::PROMPT, router::tools(), &models.router)?,
+            assessor: persona(RoleName::Assessor, assessor::PROMPT, assessor::tools(), &models.assessor)?,
+            worker: persona(RoleName::Worker, worker::PROMPT, worker::tools(), &models.worker)?,
+            subagent: persona(RoleName::Subagent, team::PROMPT, team::tools(), &models.subagent)?,
+            engines,
             sources: config.sources,
-            router: Persona::new(router::PROMPT, router::tools(), config.router, &config.prices, http.clone()),
-            assessor: Persona::new(assessor::PROMPT, assessor::tools(), config.assessor, &config.prices, http.clone()),
-            worker: Persona::new(worker::PROMPT, worker::tools(), config.worker, &config.prices, http),
             policies: Mutex::default(),
         })
     }
@@ -61,6 +68,7 @@ impl Brain {
             RoleName::Router => &self.router,
             RoleName::Assessor => &self.assessor,
             RoleName::Worker => &self.worker,
+            RoleName::Subagent => &self.subagent,
         }
     }
 

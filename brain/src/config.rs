@@ -3,18 +3,16 @@
 use std::{
     collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
 use manyhands_protocol::address::BrainUrl;
 use serde::Deserialize;
-use url::Url;
 
 use crate::{
-    model::{self, Api, Deadlines, Endpoint},
+    model::catalogue::{self, Catalogue},
     money::Prices,
-    settings::{self, duration},
+    settings,
     source::Sources,
 };
 
@@ -35,9 +33,9 @@ pub struct Config {
     /// The certificate chain and its key.
     pub tls: Option<(PathBuf, PathBuf)>,
     pub ca_file: Option<PathBuf>,
-    pub router: Endpoint,
-    pub assessor: Endpoint,
-    pub worker: Endpoint,
+    pub models: Catalogue,
+    /// A folder whose files, such as `worker.md`, take the place of the built-in prompts.
+    pub prompts: Option<PathBuf>,
     pub prices: HashMap<String, Prices>,
     pub sources: Sources,
 }
@@ -49,7 +47,9 @@ struct File {
     public_url: Option<String>,
     ca_file: Option<PathBuf>,
     tls: TlsFile,
-    model: ModelFile,
+    prompts: Option<PathBuf>,
+    model: catalogue::Usual,
+    models: BTreeMap<String, catalogue::Named>,
     prices: HashMap<String, Prices>,
     sources: BTreeMap<String, toml::Table>,
 }
@@ -59,43 +59,6 @@ struct File {
 struct TlsFile {
     cert: Option<PathBuf>,
     key: Option<PathBuf>,
-}
-
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct ModelFile {
-    url: Option<String>,
-    api: Option<String>,
-    key_env: Option<String>,
-    router: Option<String>,
-    assessor: Option<String>,
-    worker: Option<String>,
-    max_output_tokens: Option<u32>,
-    extra: serde_json::Map<String, serde_json::Value>,
-    #[serde(deserialize_with = "duration")]
-    first_byte: Duration,
-    #[serde(deserialize_with = "duration")]
-    silence: Duration,
-    #[serde(deserialize_with = "duration")]
-    total: Duration,
-}
-
-impl Default for ModelFile {
-    fn default() -> Self {
-        Self {
-            url: None,
-            api: None,
-            key_env: None,
-            router: None,
-            assessor: None,
-            worker: None,
-            max_output_tokens: None,
-            extra: serde_json::Map::new(),
-            first_byte: Duration::from_secs(300),
-            silence: Duration::from_secs(300),
-            total: Duration::from_secs(1800),
-        }
-    }
 }
 
 /// A variable that is empty counts as unset.
@@ -123,12 +86,12 @@ impl Config {
             (None, None) => None,
             _ => bail!("TLS needs both a certificate (BRAIN_TLS_CERT) and its key (BRAIN_TLS_KEY)"),
         };
-        let [router, assessor, worker] = endpoints(file.model, &env)?;
+        let models = Catalogue::resolve(file.model, file.models, &env)?;
         for (name, prices) in &file.prices {
             ensure!(prices.are_valid(), "the prices of {name} must be 0 or more, for a million tokens");
         }
         // With some prices given, a model without one would spend past every money budget unseen.
-        let unpriced = [&router, &assessor, &worker].into_iter().find(|used| !file.prices.contains_key(&used.model));
+        let unpriced = models.endpoints.values().find(|used| !file.prices.contains_key(&used.model));
         if let Some(used) = unpriced.filter(|_| !file.prices.is_empty()) {
             bail!("there are prices, but none for `{0}`: add [prices.\"{0}\"]", used.model);
         }
@@ -139,57 +102,21 @@ impl Config {
             public_url: env("BRAIN_PUBLIC_URL").or(file.public_url).map(|url| url.parse()).transpose()?,
             tls,
             ca_file,
-            router,
-            assessor,
-            worker,
+            models,
+            prompts: path("BRAIN_PROMPTS", file.prompts),
             prices: file.prices,
         })
     }
 }
 
-/// For the Router, the Assessor and Workers.
-fn endpoints(file: ModelFile, env: &impl Fn(&str) -> Option<String>) -> anyhow::Result<[Endpoint; 3]> {
-    let setting =
-        |name, from_file: &Option<String>| env(name).or(from_file.as_deref().map(|value| value.trim().into()));
-    let (router, worker) = (setting("BRAIN_ROUTER_MODEL", &file.router), setting("BRAIN_WORKER_MODEL", &file.worker));
-    let api = setting("BRAIN_MODEL_API", &file.api).map(|api| match api.to_lowercase().as_str() {
-        "chat" => Ok(Api::Chat),
-        "responses" => Ok(Api::Responses),
-        "messages" => Ok(Api::Messages),
-        _ => Err(anyhow!("the model API is `chat`, `responses` or `messages`, not `{api}`")),
-    });
-    let api = api.transpose()?;
-    let (api, url, key, router, worker) = if let Some(url) = setting("BRAIN_MODEL_URL", &file.url) {
-        let parsed = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = parsed.context("the model URL should be a base such as http://127.0.0.1:8080/v1")?;
-        let key = match &file.key_env {
-            Some(name) => Some(env(name.trim()).context("the variable that `key_env` names is not set")?),
-            None => env("BRAIN_MODEL_KEY"),
-        };
-        // A server with one model takes any name.
-        let either = worker.clone().or(router.clone()).unwrap_or("default".into());
-        (api.unwrap_or(Api::Chat), url, key, router.unwrap_or(either.clone()), either)
-    } else {
-        let preset = model::preset(env).ok_or(NoModel)?;
-        let (router, worker) = (router.unwrap_or(preset.router.into()), worker.unwrap_or(preset.worker.into()));
-        (api.unwrap_or(preset.api), preset.url, Some(preset.key), router, worker)
-    };
-    let assessor = setting("BRAIN_ASSESSOR_MODEL", &file.assessor).unwrap_or(router.clone());
-    Ok([router, assessor, worker].map(|model| Endpoint {
-        api,
-        url: url.clone(),
-        key: key.clone(),
-        model,
-        max_output_tokens: file.max_output_tokens,
-        extra: file.extra.clone(),
-        takes_images: true,
-        deadlines: Deadlines { first_byte: file.first_byte, silence: file.silence, total: file.total },
-    }))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::{Api, Endpoint};
+
+    fn worker(config: &Config) -> &Endpoint {
+        &config.models.endpoints[&config.models.worker]
+    }
 
     fn resolve(source: &str, variables: &[(&str, &str)]) -> anyhow::Result<Config> {
         let env = |name: &str| variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.to_string());
@@ -201,15 +128,29 @@ mod tests {
         let source =
             "\u{feff}ca_file = 'ca.pem'\r\n[model]\r\nurl = ' http://a/v1'\r\napi = 'Messages '\r\nworker = 'big'";
         let config = resolve(source, &[("BRAIN_ROUTER_MODEL", "small")]).unwrap();
-        assert_eq!((&*config.router.model, &*config.assessor.model, &*config.worker.model), ("small", "small", "big"));
-        assert_eq!((config.worker.api, config.ca_file), (Api::Messages, Some("/etc/brain/ca.pem".into())));
+        assert_eq!(
+            (&*config.models.router, &*config.models.assessor, &*config.models.worker),
+            ("small", "small", "big")
+        );
+        assert_eq!((worker(&config).api, config.ca_file), (Api::Messages, Some("/etc/brain/ca.pem".into())));
     }
 
     #[test]
     fn a_vendors_key_goes_only_to_that_vendor() {
         let key = ("OPENAI_API_KEY", "k");
-        assert_eq!(resolve("", &[key]).unwrap().worker.key.as_deref(), Some("k"));
-        assert_eq!(resolve("", &[key, ("BRAIN_MODEL_URL", "http://other/v1")]).unwrap().worker.key, None);
+        assert_eq!(worker(&resolve("", &[key]).unwrap()).key.as_deref(), Some("k"));
+        assert_eq!(worker(&resolve("", &[key, ("BRAIN_MODEL_URL", "http://other/v1")]).unwrap()).key, None);
+    }
+
+    #[test]
+    fn a_model_at_another_provider_gets_neither_the_usual_key_nor_the_usual_fallback() {
+        let source = "[model]\nworker = 'own'\nfallback = 'spare'\n[models.own]\nurl = 'http://own/v1'\nid = 'qwen'";
+        let config = resolve(source, &[("OPENAI_API_KEY", "k")]).unwrap();
+        let (own, router) = (worker(&config), &config.models.endpoints[&config.models.router]);
+        assert_eq!((&*own.model, &own.key, &own.fallback), ("qwen", &None, &None));
+        assert_eq!((router.fallback.as_deref(), &config.models.endpoints["spare"].fallback), (Some("spare"), &None));
+        let error = resolve(&source.replace("= 'own'", "= 'Own'"), &[("OPENAI_API_KEY", "k")]).err().unwrap();
+        assert!(error.to_string().contains("letter case"));
     }
 
     #[test]

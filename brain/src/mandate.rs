@@ -29,6 +29,10 @@ pub struct Mandate {
     pub max_diff_lines: Option<u32>,
     pub escalate: Option<String>,
     pub quiet: bool,
+    /// A delivery needs a reproduction that holds.
+    #[serde(default)]
+    pub reproduce: bool,
+    pub model: Option<String>,
     pub budget: Amount,
 }
 
@@ -63,6 +67,7 @@ impl Mandate {
             return Err(format!("{} may not use the repository {repo}", person.as_deref().unwrap_or("this space")));
         }
         let budget = budget::limits(policy).ticket;
+        let quiet = class == Class::Inferred && rule.is_some_and(|rule| rule.quiet);
         Ok(Self {
             trigger: trigger.id,
             class,
@@ -73,7 +78,9 @@ impl Mandate {
             paths: rule.map(|rule| rule.paths.clone()).unwrap_or_default(),
             max_diff_lines: rule.and_then(|rule| rule.max_diff_lines),
             escalate: rule.and_then(|rule| rule.escalate.clone()),
-            quiet: class == Class::Inferred && rule.is_some_and(|rule| rule.quiet),
+            quiet,
+            reproduce: rule.and_then(|rule| rule.reproduce).unwrap_or(quiet),
+            model: rule.and_then(|rule| rule.model.clone()),
             budget: rule.map_or(budget, |rule| rule.budget.or(budget)),
         })
     }
@@ -89,6 +96,8 @@ impl Mandate {
             Err("the paths that it may change are narrower".into())
         } else if now.max_diff_lines.unwrap_or(u32::MAX) < self.max_diff_lines.unwrap_or(u32::MAX) {
             Err("the diff that it may propose is smaller".into())
+        } else if now.reproduce && !self.reproduce {
+            Err("it must now reproduce what it fixes".into())
         } else {
             Ok(now)
         }
@@ -116,6 +125,9 @@ impl fmt::Display for Mandate {
         }
         if let Some(when) = &self.escalate {
             write!(f, " Stop and report a question if this holds: {when}")?;
+        }
+        if self.reproduce {
+            f.write_str(" `deliver` needs a `reproduction`. If you cannot reproduce the bug, report `dropped`.")?;
         }
         if self.quiet {
             f.write_str(" It is quiet: nobody hears of it unless you deliver, and a question ends it.")?;

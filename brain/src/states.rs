@@ -121,7 +121,7 @@ states!(ParkedFor {
 
 states!(InputState { Unread = "unread", Read = "read", Answered = "answered", HandedBack = "handed_back" });
 
-states!(RoleName { Router = "router", Assessor = "assessor", Worker = "worker" });
+states!(RoleName { Router = "router", Assessor = "assessor", Worker = "worker", Subagent = "subagent" });
 
 states!(Enrollment { Pending = "pending", Approved = "approved", Revoked = "revoked" });
 

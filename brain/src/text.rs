@@ -58,6 +58,15 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     }
 }
 
+/// About `limit` bytes of its two ends, with `mark` on a line between them where more was cut.
+pub fn ends<'a>(text: &'a str, limit: usize, mark: &str) -> Cow<'a, str> {
+    if text.len() <= limit + mark.len() {
+        return text.into();
+    }
+    let (head, tail) = (text.floor_char_boundary(limit / 2), text.ceil_char_boundary(text.len() - limit / 2));
+    format!("{}\n{mark}\n{}", &text[..head], &text[tail..]).into()
+}
+
 /// One line of at most `limit` characters.
 pub fn headline(text: &str, limit: usize) -> String {
     let mut words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());

@@ -4,11 +4,13 @@ mod cli;
 mod daemon;
 mod delivery;
 mod git;
+mod guides;
 mod home;
 mod journal;
 mod link;
 mod policy;
 mod project;
+mod proof;
 mod runner;
 mod sandbox;
 #[cfg(test)]

@@ -13,6 +13,7 @@ use crate::{
 
 const FILE: &str = ".manyhands.toml";
 const LARGEST_FILE: usize = 64 << 10;
+const MOST_CHECKS: usize = 50;
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -75,6 +76,7 @@ impl Project {
         for name in project.services.keys() {
             ensure!(name.chars().all(fits_a_name), "a service's name has only letters, digits, `-`, `_` and `.`");
         }
+        ensure!(project.checks.list().len() <= MOST_CHECKS, "it names more than {MOST_CHECKS} checks");
         Ok(project)
     }
 

@@ -3,6 +3,8 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::proof::{Proof, Trial};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
     /// Make the workspace. It is sent until it has succeeded once, each new try under a new number.
@@ -22,21 +24,40 @@ pub enum Action {
     Input { job: u64, text: String },
     /// End a job's whole process tree: `Finished`. The job then sends no `JobEnded`.
     Kill { job: u64 },
-    /// `Lines`. The first line is 1.
+    /// `Lines`, or `Content` for a picture. The first line is 1.
     Read { path: String, first_line: u64, max_lines: u32 },
     /// Replace the one place where `old` stands: `Edited`.
     Edit { path: String, old: String, new: String },
     /// `Written`.
     Write { path: String, content: String },
-    /// Commit what is uncommitted and push the workspace's branch: `Delivered`.
-    Deliver { title: String, body: String, bounds: Bounds },
+    /// Commit what is uncommitted and try that commit on a clean checkout, and push the workspace's branch: `Delivered`,
+    /// or `Refuted`.
+    Deliver { title: String, body: String, bounds: Bounds, trial: Trial },
+    /// A text file as the default branch has it, whatever the clone holds: `Content`.
+    ReadDefault { path: String },
+    /// `Content`.
+    Mcp(Mcp),
 }
 
 impl Action {
     /// An action with effects is journalled, and its outcome kept until it is released. Others just run again.
     pub fn has_effects(&self) -> bool {
-        !matches!(self, Self::Read { .. } | Self::Output { .. })
+        !matches!(
+            self,
+            Self::Read { .. } | Self::Output { .. } | Self::ReadDefault { .. } | Self::Mcp(Mcp { tool: None, .. })
+        )
     }
+}
+
+/// With no server it lists the servers, and with no tool the server's tools.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Mcp {
+    pub server: Option<String>,
+    pub tool: Option<String>,
+    /// A JSON object. Without it, a tool that takes arguments is described and not called.
+    pub arguments: Option<String>,
+    /// Only tools that their server marks as read-only may be used.
+    pub read_only: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,6 +108,19 @@ pub enum Outcome {
         created: bool,
     },
     Delivered(Delivered),
+    /// Nothing was pushed, because the proof does not hold.
+    Refuted {
+        commit: String,
+        proof: Proof,
+    },
+    Content(Content),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Content {
+    pub text: String,
+    /// Each is a whole file.
+    pub images: Vec<Bytes>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,6 +132,26 @@ pub struct Opened {
     pub root: String,
     /// What else a Worker should know here, in whole sentences: what network there is, how set-up went.
     pub notes: Vec<String>,
+    pub guides: Vec<Guide>,
+}
+
+/// A file on the default branch that is meant for agents.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Guide {
+    pub path: String,
+    pub kind: GuideKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum GuideKind {
+    /// The text of instructions for the whole repository.
+    Root(String),
+    /// Instructions for the folder that the file is in.
+    Nested,
+    Skill {
+        name: String,
+        description: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -156,4 +210,5 @@ pub struct Delivered {
     pub files: u32,
     pub added: u32,
     pub removed: u32,
+    pub proof: Proof,
 }

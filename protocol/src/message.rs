@@ -26,7 +26,7 @@ impl fmt::Display for WorkspaceId {
     }
 }
 
-/// Names one operation for good. Numbers rise within a workspace, with gaps. A command's number is also its job's.
+/// Names one operation for good. Numbers rise within a workspace, with gaps, unless they are shared. A command's number is also its job's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OpId {
     pub workspace: WorkspaceId,
@@ -54,6 +54,9 @@ pub enum ToHand {
     Halt(OpId),
     /// The brain has committed this `Notice`.
     ReleaseNotice(OpId),
+    /// As `Run`, where several sessions draw numbers for one workspace, so that one may come after a higher one was
+    /// released.
+    RunShared { op: OpId, action: Action, again: bool },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

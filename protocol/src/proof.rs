@@ -4,11 +4,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::Exit;
 
+/// What a delivery asks for beside the repository's checks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    /// A command that must fail when the files in `fix` are put back as the base has them, and pass otherwise.
+    pub reproduction: Option<String>,
+    pub fix: Vec<String>,
+    /// A commit that was refuted is pushed all the same when it is delivered again.
+    pub may_insist: bool,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Proof {
-    /// The repository's `checks`, as its default branch names them, in their order.
+    /// The repository's `checks`, as its default branch names them, in their order, after any `prepare` command that failed.
     pub checks: Vec<Check>,
-    pub reproduction: Option<Reproduction>,
+    pub reproduction: Option<Box<Reproduction>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,10 +32,9 @@ pub struct Check {
 /// One command, run without the fix and with it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reproduction {
-    /// The commit that stands for "without the fix".
+    /// For `before`, the files in `fix` were as this commit has them.
     pub base: String,
-    /// The files of the delivered commit that were laid over `base`, such as a new test.
-    pub files: Vec<String>,
+    pub fix: Vec<String>,
     pub before: Check,
     pub after: Check,
 }
@@ -50,6 +59,6 @@ impl Reproduction {
 impl Proof {
     /// Nothing that was run speaks against the commit.
     pub fn holds(&self) -> bool {
-        self.checks.iter().all(Check::passed) && self.reproduction.as_ref().is_none_or(Reproduction::holds)
+        self.checks.iter().all(Check::passed) && self.reproduction.as_ref().is_none_or(|it| it.holds())
     }
 }

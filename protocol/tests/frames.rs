@@ -11,6 +11,7 @@ use manyhands_protocol::{
     key::SecretKey,
     limits,
     message::*,
+    proof,
 };
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
@@ -20,6 +21,9 @@ fn to_hand() -> Vec<(&'static str, ToHand)> {
     let run = |action| ToHand::Run { op: OP, action, again: true };
     let requester = Some(Requester { name: "name".into(), email: Some("email".into()) });
     let bounds = Bounds { paths: vec!["docs/**".into()], max_lines: Some(200) };
+    let trial = proof::Trial { reproduction: Some("test".into()), fix: vec!["path".into()], may_insist: true };
+    let [server, tool, arguments] = ["server", "tool", "{}"].map(|text| Some(text.into()));
+    let mcp = Mcp { server, tool, arguments, read_only: true };
     vec![
         ("open", run(Action::Open(Open { repo: "repo".into(), ticket: 12, title: "title".into(), requester }))),
         ("bash", run(Action::Bash { command: "true".into(), terminal: false, patience_ms: 5000, timeout_s: 60 })),
@@ -29,12 +33,15 @@ fn to_hand() -> Vec<(&'static str, ToHand)> {
         ("read", run(Action::Read { path: "path".into(), first_line: 1, max_lines: 2 })),
         ("edit", run(Action::Edit { path: "path".into(), old: "old".into(), new: "new".into() })),
         ("write", run(Action::Write { path: "path".into(), content: "content".into() })),
-        ("deliver", run(Action::Deliver { title: "title".into(), body: "body".into(), bounds })),
+        ("deliver", run(Action::Deliver { title: "title".into(), body: "body".into(), bounds, trial })),
+        ("read-default", run(Action::ReadDefault { path: "path".into() })),
+        ("mcp", run(Action::Mcp(mcp))),
         ("release", ToHand::Release(OP)),
         ("release-job", ToHand::ReleaseJob(OP)),
         ("rest", ToHand::Rest(OP.workspace)),
         ("halt", ToHand::Halt(OP)),
         ("release-notice", ToHand::ReleaseNotice(OP)),
+        ("run-shared", ToHand::RunShared { op: OP, action: Action::Kill { job: 1 }, again: false }),
     ]
 }
 
@@ -49,15 +56,32 @@ fn from_hand() -> Vec<(&'static str, FromHand)> {
         unavailable: Some("why".into()),
         platform: "linux".into(),
     };
+    let kinds = [
+        GuideKind::Root("text".into()),
+        GuideKind::Nested,
+        GuideKind::Skill { name: "name".into(), description: "what".into() },
+    ];
+    let check = |code| proof::Check { command: "test".into(), exit: Exit::Code(code), output: "out".into() };
+    let reproduction =
+        proof::Reproduction { base: "base".into(), fix: vec!["path".into()], before: check(1), after: check(0) };
+    let proof = proof::Proof { checks: vec![check(2)], reproduction: Some(reproduction.into()) };
     let opened = Opened {
         branch: "branch".into(),
         base_branch: "main".into(),
         base_commit: "commit".into(),
         root: "/root".into(),
         notes: vec!["note".into()],
+        guides: kinds.map(|kind| Guide { path: "path".into(), kind }).into(),
     };
     let lines = Lines { bytes: "line\n".into(), first_line: 2, next_line: Some(3), cut: false, file_bytes: 4 };
-    let delivered = Delivered { branch: "branch".into(), commit: "commit".into(), files: 1, added: 2, removed: 3 };
+    let delivered = Delivered {
+        branch: "branch".into(),
+        commit: "commit".into(),
+        files: 1,
+        added: 2,
+        removed: 3,
+        proof: proof.clone(),
+    };
     vec![
         ("offer", FromHand::Offer(offer)),
         ("failed", done(Outcome::Failed("why".into()))),
@@ -75,6 +99,8 @@ fn from_hand() -> Vec<(&'static str, FromHand)> {
         ("edited", done(Outcome::Edited { line: 7 })),
         ("written", done(Outcome::Written { created: true })),
         ("delivered", done(Outcome::Delivered(delivered))),
+        ("refuted", done(Outcome::Refuted { commit: "commit".into(), proof })),
+        ("content", done(Outcome::Content(Content { text: "text".into(), images: vec!["image".into()] }))),
         ("job-ended", FromHand::JobEnded { op: OP, end: end(Exit::Code(0)) }),
         ("halted", FromHand::Halted(OP)),
         ("notice", FromHand::Notice { op: OP, text: "text".into() }),

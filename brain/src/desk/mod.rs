@@ -103,13 +103,9 @@ impl<J: Judge> Role for Desk<J> {
         let outgrown = session.bytes() + addition.len() > room && (!new.is_empty() || !offer_stands);
         if log.last_input().is_none() || outgrown || stale && (old.is_empty() || offer_stands) {
             let opening = [J::opening(tx).await?, facts.join("\n")];
-            return Ok(Turn::Restart(join(opening.into_iter().chain(items.iter().map(J::card)))));
+            return Ok(Turn::Restart(vec![join(opening.into_iter().chain(items.iter().map(J::card))).into()]));
         }
         Ok(Turn::Ask((!offer_stands || !new.is_empty()).then(|| addition.into())))
-    }
-
-    async fn run_errand(&mut self, _: &mut Session, errand: Infallible, _: i64) -> Result<bool> {
-        match errand {}
     }
 
     async fn act(&mut self, tx: &mut Tx, session: &Session, call: &Call) -> Result<Answer> {

@@ -80,7 +80,7 @@ async fn go_on(tx: &mut Tx, trigger: &Trigger, meant: &mut [Ticket]) -> Result<O
         };
         let (space, scopes) = (tx.space, budget::daily_scopes(tx, ticket.mandate.person.as_deref()));
         match ticket.parked_for {
-            Some(ParkedFor::TicketBudget) => successor = Some(steer::with_more_budget(tx, ticket).await?),
+            Some(ParkedFor::TicketBudget) => successor = Some(steer::with_more_budget(tx, ticket).await?.into()),
             Some(ParkedFor::DailyBudget) if is_operator => raised |= ledgers::raise(tx, space, &scopes).await?,
             Some(ParkedFor::DailyBudget) if ledgers::get(tx, space, &scopes).await?.iter().any(|l| l.exhausted) => {
                 refusals.push(format!("{} stays parked: only an operator can raise today's budget.", ticket.id));

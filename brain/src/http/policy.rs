@@ -40,6 +40,7 @@ pub struct Source {
 }
 
 pub async fn apply(State(brain): App, Operator(caller): Operator, Body(Source { source }): Body<Source>) -> Answer {
+    apply::require_models(&apply::parse(&source)?, &brain.engines)?;
     let mut tx = brain.begin(caller.space).await?;
     let applied = apply::apply(&mut tx, &source, &caller.name).await?;
     tx.commit().await?;

@@ -45,10 +45,10 @@ impl Link {
     }
 
     /// None if the connection ends first.
-    pub async fn run(&self, op: OpId, action: Action, again: bool) -> Option<Outcome> {
+    pub async fn run(&self, op: OpId, action: Action, again: bool, shared: bool) -> Option<Outcome> {
         let (done, outcome) = oneshot::channel();
         self.waiting.lock().expect("not poisoned").as_mut()?.insert(op, done);
-        self.send(ToHand::Run { op, action, again });
+        self.send(if shared { ToHand::RunShared { op, action, again } } else { ToHand::Run { op, action, again } });
         outcome.await.ok()
     }
 

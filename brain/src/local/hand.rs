@@ -95,5 +95,5 @@ fn is_the_brains(name: &OsStr, value: &OsStr, config: &Config) -> bool {
         || name.ends_with("_API_KEY")
         || matches!(&*name, "DATABASE_URL" | "PGPASSWORD")
         // brain.toml can give the model's key any name.
-        || config.worker.key.as_deref() == Some(value.to_string_lossy().trim())
+        || config.models.endpoints.values().any(|it| it.key.as_deref() == Some(value.to_string_lossy().trim()))
 }

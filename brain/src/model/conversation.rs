@@ -15,6 +15,11 @@ use super::{
 use crate::text::Text;
 
 const BYTES_PER_TOKEN: usize = 4;
+/// For code and logs, which are denser than prose.
+pub const FEWEST_BYTES_PER_TOKEN: usize = 3;
+/// Past 20 pictures Anthropic takes only small ones, and no request may pass 32 MB.
+const MOST_IMAGES: usize = 20;
+const MOST_IMAGE_BYTES: usize = 24 << 20;
 /// Providers scale a picture down to about this many tokens, whatever its size in bytes.
 const IMAGE_TOKENS: usize = 2000;
 
@@ -29,6 +34,8 @@ pub struct Conversation {
     takes_images: bool,
     images: usize,
     image_bytes: usize,
+    /// The tokens up to the end of the last reply as the provider counted them, and the size at that point.
+    measured: (u64, usize),
 }
 
 impl Conversation {
@@ -44,6 +51,7 @@ impl Conversation {
             takes_images: endpoint.takes_images,
             images: 0,
             image_bytes: 0,
+            measured: (0, 0),
         }
     }
 
@@ -68,6 +76,8 @@ impl Conversation {
         let text = replay::or_if_blank(&reply.text, if reply.calls.is_empty() { "(no reply)" } else { "" });
         let replay = Replay { text, calls: &reply.calls, blocks, reasoning_required: self.reasoning_required };
         self.adapter.push_reply(&mut self.body, &replay);
+        // No token is shorter than a byte, whatever a gateway reports.
+        self.measured = ((reply.usage.input + reply.usage.output).min(self.bytes() as u64), self.bytes());
     }
 
     /// One result for each call of the last reply, in the calls' order.
@@ -81,6 +91,20 @@ impl Conversation {
     /// The size of the request, with each picture counted as text of as many tokens.
     pub fn bytes(&self) -> usize {
         self.body.json.0.len() - self.image_bytes + self.images * IMAGE_TOKENS * BYTES_PER_TOKEN
+    }
+
+    /// What the provider last counted, and a high estimate of what has come since.
+    pub fn tokens(&self) -> u64 {
+        let (tokens, bytes) = self.measured;
+        tokens + ((self.bytes() - bytes) / FEWEST_BYTES_PER_TOKEN) as u64
+    }
+
+    pub fn has_images(&self) -> bool {
+        self.images > 0
+    }
+
+    pub fn has_too_many_images(&self) -> bool {
+        self.images > MOST_IMAGES || self.image_bytes > MOST_IMAGE_BYTES
     }
 
     /// Shares the buffer and copies nothing.

@@ -1,8 +1,9 @@
 //! Why a call failed, sorted by what can be done about it.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use chrono::{DateTime, Utc};
+use regex::Regex;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
@@ -55,6 +56,8 @@ pub struct Failure {
     /// One short line for a person, with no key and no NUL in it.
     pub message: String,
     pub retry_after: Option<Duration>,
+    /// The window in tokens, where an overflow states it.
+    pub window: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,7 +76,7 @@ pub enum FailureKind {
 
 impl Failure {
     pub(super) fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), retry_after: None }
+        Self { kind, message: message.into(), retry_after: None, window: None }
     }
 
     pub(super) fn broken(message: impl Into<String>) -> Self {
@@ -126,13 +129,23 @@ impl Failure {
         };
         let source = status.map_or("in its reply".into(), |status| format!("HTTP {status}"));
         let colon = if detail.trim().is_empty() { "" } else { ": " };
-        Self::new(kind, format!("{what} ({source}{colon}{})", detail.trim()))
+        let window =
+            error["n_ctx"].as_u64().or_else(|| stated_window(&words)).filter(|_| kind == FailureKind::Overflow);
+        Self { window, ..Self::new(kind, format!("{what} ({source}{colon}{})", detail.trim())) }
     }
 
     pub(super) fn fit_to_show(self, key: Option<&str>) -> Self {
         let message = text::clip(&one_line(&without_key(self.message, key)), MESSAGE_LIMIT).into_owned();
         Self { message, ..self }
     }
+}
+
+/// In the words of OpenAI, DeepSeek and vLLM, and then in Anthropic's.
+fn stated_window(words: &str) -> Option<u64> {
+    static STATED: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?:maximum (?:context|model) length (?:is|of)|(?:tokens|[0-9]) >) ([0-9]+)").expect("valid")
+    });
+    STATED.captures(words)?[1].parse().ok()
 }
 
 /// Must come before any cut, which could leave half a key unmatched.

@@ -1,6 +1,7 @@
 //! Model APIs behind one interface. Nothing here waits between tries or knows the database.
 
 mod adapter;
+pub mod catalogue;
 mod chat;
 mod conversation;
 mod failure;
@@ -16,10 +17,9 @@ mod tests;
 
 use std::time::Duration;
 
-pub use conversation::Conversation;
+pub use conversation::{Conversation, FEWEST_BYTES_PER_TOKEN};
 pub use failure::{Failure, FailureKind};
 pub use image::Image;
-pub use preset::preset;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -46,6 +46,10 @@ pub struct Endpoint {
     pub deadlines: Deadlines,
     /// Otherwise the model is told that a picture was left out.
     pub takes_images: bool,
+    /// In tokens.
+    pub window: u64,
+    /// The name of the model that stands in while this one is down.
+    pub fallback: Option<String>,
 }
 
 #[derive(Clone, Copy)]

@@ -9,6 +9,7 @@ use crate::{
     error::{Error, Result, refuse},
     hints::Hint,
     ids::TicketId,
+    session::Engines,
     space::Tx,
     states::ParkedFor,
     store::{
@@ -30,6 +31,18 @@ pub fn parse(source: &str) -> Result<Policy> {
         refuse!("the Policy is empty, which would drop every limit that it has; start from `brain policy show`");
     }
     Policy::parse(source).map_err(Error::Refused)
+}
+
+pub fn require_models(policy: &Policy, engines: &Engines) -> Result<()> {
+    for rule in &policy.rules {
+        if let Some(model) = rule.model.as_ref().filter(|model| engines.get(model).is_none()) {
+            refuse!(
+                "the rule `{}` names the model `{model}`, which is no role's. Add [models.\"{model}\"] to brain.toml",
+                rule.name()
+            );
+        }
+    }
+    Ok(())
 }
 
 pub async fn apply(tx: &mut Tx, source: &str, operator: &str) -> Result<Applied> {

@@ -116,6 +116,10 @@ pub struct Rule {
     pub report_to: Option<String>,
     #[serde(default)]
     pub quiet: bool,
+    /// Whether a delivery needs a reproduction that fails without the fix. Unless stated, a quiet one does.
+    pub reproduce: Option<bool>,
+    /// The name in brain.toml of the model for its Workers.
+    pub model: Option<String>,
     #[serde(default)]
     pub budget: Budget,
 }
@@ -281,7 +285,7 @@ mod tests {
         );
         assert_eq!(crate::budget::limits(&stated), crate::budget::limits(&unstated));
         let examples = Policy::parse(&BUILT_IN.replace("\n#> ", "\n")).unwrap();
-        assert_eq!((examples.rules.len(), examples.people.len()), (2, 1));
+        assert_eq!((examples.rules.len(), examples.people.len()), (3, 1));
     }
 
     #[test]

@@ -122,7 +122,7 @@ pub async fn replay(brain: &Brain, space: SpaceId, draft: &Policy, since: Time, 
     let persona = brain.persona(RoleName::Assessor);
     replay.calls_needed = batches.len();
     for batch in &batches {
-        replay.estimate = replay.estimate + persona.estimate(assessor::dry_run(persona, draft, batch).bytes());
+        replay.estimate = replay.estimate + persona.engine.estimate(assessor::dry_run(persona, draft, batch).bytes());
     }
     for batch in batches.iter().skip(max_calls) {
         replay.not_judged += batch.len();
@@ -160,13 +160,13 @@ async fn judge(
     let persona = brain.persona(RoleName::Assessor);
     let conversation = assessor::dry_run(persona, draft, batch);
     let mut tx = brain.begin(space).await?;
-    let allowance = match budget::reserve(&mut tx, None, persona.estimate(conversation.bytes()), 1).await? {
+    let allowance = match budget::reserve(&mut tx, None, persona.engine.estimate(conversation.bytes()), 1).await? {
         Ok(allowance) => allowance,
         Err(_) => return Ok(Err("today's budget is used up".into())),
     };
     tx.commit().await?;
-    let reply = persona.model.call(&conversation).await;
-    let cost = reply.as_ref().map(|reply| persona.prices.cost(reply.usage)).unwrap_or_default();
+    let reply = persona.engine.model.call(&conversation).await;
+    let cost = reply.as_ref().map(|reply| persona.engine.prices.cost(reply.usage)).unwrap_or_default();
     let mut tx = brain.begin(space).await?;
     budget::give_back(&mut tx, &allowance.scopes, allowance.amount - cost).await?;
     tx.commit().await?;

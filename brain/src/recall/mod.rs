@@ -1,6 +1,7 @@
 //! A context is a cache. `recall` and `search` reach what it does not hold.
 
 pub mod cards;
+pub mod earlier;
 pub mod objects;
 pub mod progress;
 mod viewer;
@@ -12,7 +13,7 @@ pub use viewer::Viewer;
 
 use crate::{
     error::{Result, refuse},
-    ids::ObjectId,
+    ids::{ObjectId, SessionId},
     memory,
     space::Tx,
     store::{documents, memories, tickets, triggers},
@@ -28,6 +29,8 @@ pub struct Recall {
     id: ObjectId,
     /// For the earlier part of a thread or session: the `before` that its last page gave.
     before: Option<i64>,
+    /// For one entry of a session, whole: its number (`seq`).
+    entry: Option<i64>,
     /// For the rest of a result that was cut.
     offset: Option<usize>,
 }
@@ -35,7 +38,11 @@ pub struct Recall {
 pub async fn recall(tx: &mut Tx, viewer: &Viewer<'_>, request: Recall) -> Result<String> {
     let mut view = objects::view(tx, viewer, request.id, request.before).await?;
     drop_blanks(&mut view);
-    let (whole, offset) = (view.to_string(), request.offset.unwrap_or(0));
+    let whole = match (request.id, request.entry) {
+        (ObjectId::Session(session), Some(seq)) => earlier::entry(tx, session, seq).await?,
+        _ => view.to_string(),
+    };
+    let offset = request.offset.unwrap_or(0);
     let mut rest = whole.chars().skip(offset);
     let page: String = rest.by_ref().take(RECALL_CHARS).collect();
     let more = rest.next().map(|_| format!("\n(cut: recall it again with offset {})", offset + RECALL_CHARS));
@@ -52,6 +59,16 @@ fn drop_blanks(value: &mut Value) {
         }),
         _ => {}
     }
+}
+
+/// Also looks through what a session's context no longer holds.
+pub async fn search_with_log(tx: &mut Tx, viewer: &Viewer<'_>, session: SessionId, query: &str) -> Result<String> {
+    let (found, own) = (search(tx, viewer, query).await?, earlier::search(tx, session, query).await?);
+    Ok(if own.is_empty() {
+        found
+    } else {
+        format!("In your earlier contexts:\n- {}\nElsewhere: {found}", own.join("\n- "))
+    })
 }
 
 /// Looks for all the words, and failing that for any.

@@ -9,11 +9,12 @@ use crate::{
     session::log::Entry,
     states::{Disposition, InputState},
     store::{
-        Conn, Time, assignments, inputs, machines, memories, posts, schedules, sessions,
+        Conn, Time, assignments, deliveries, inputs, machines, memories, posts, schedules, sessions, subagents,
         tickets::{self, Ticket},
         triggers::{self, Trigger},
     },
     text::clip,
+    ticket::delivery,
 };
 
 /// `before` pages back through a thread or a session, and comes from the page before.
@@ -134,11 +135,18 @@ pub fn ticket_summary(ticket: &Ticket) -> Value {
 async fn ticket(conn: &mut Conn, viewer: &Viewer<'_>, ticket: &Ticket) -> Result<Value> {
     let mut inputs = inputs::of_ticket(conn, ticket.id).await?;
     inputs.drain(..inputs.len().saturating_sub(viewer.page().0 as usize));
-    let spent =
-        sessions::get(conn, ticket.session).await?.map(|s| json!({"tokens": s.spent_tokens, "money": s.spent_money}));
+    let spent = sessions::spent_on(conn, ticket.id).await?;
+    let subagents = subagents::of_ticket(conn, ticket.id).await?.into_iter();
+    let subagents = subagents.map(|it| json!({"session": it.session, "parent": it.parent, "working": it.working}));
+    let verification = deliveries::latest(conn, ticket.id).await?.map(|pushed| {
+        json!({"draft": !pushed.proof.holds(), "verdict": delivery::verdict(&pushed.proof), "proof": pushed.proof})
+    });
     let more = json!({
         "mandate": ticket.mandate,
-        "spent": spent,
+        "spent": {"tokens": spent.tokens, "money": spent.micros as f64 / 1e6},
+        "verification": verification,
+        "refuted": deliveries::refutations(conn, ticket.id, 5).await?,
+        "subagents": Vec::from_iter(subagents),
         "jobs": assignments::running_jobs(conn, ticket.id).await?,
         "threads": tickets::threads_of(conn, ticket.id).await?,
         "inputs": inputs,
@@ -148,7 +156,7 @@ async fn ticket(conn: &mut Conn, viewer: &Viewer<'_>, ticket: &Ticket) -> Result
 
 async fn session(conn: &mut Conn, viewer: &Viewer<'_>, id: SessionId, before: i64) -> Result<Option<Value>> {
     let visible = |found: &sessions::Session| {
-        viewer.is_in(found.space) && viewer.own_ticket().is_none_or(|own| own.session == id)
+        viewer.is_in(found.space) && viewer.own_ticket().is_none_or(|own| Some(own.id) == found.ticket)
     };
     let Some(session) = sessions::get(conn, id).await?.filter(visible) else { return Ok(None) };
     let (limit, chars) = viewer.page();

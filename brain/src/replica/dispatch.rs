@@ -72,7 +72,7 @@ impl Dispatcher {
     fn start(&mut self, claimed: Claimed) {
         let (brain, lease, role) = (self.brain.clone(), claimed.lease, claimed.role);
         let task = match (role, claimed.ticket) {
-            (_, Some(ticket)) => self.tasks.spawn(drive(brain, claimed, Worker::new(ticket))),
+            (_, Some(ticket)) => self.tasks.spawn(drive(brain, claimed, Worker::new(ticket, role))),
             (RoleName::Router, None) => self.tasks.spawn(drive(brain, claimed, Desk::<Router>::default())),
             (_, None) => self.tasks.spawn(drive(brain, claimed, Desk::<Assessor>::default())),
         };

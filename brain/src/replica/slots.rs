@@ -11,7 +11,7 @@ pub fn admit(candidates: &[Candidate], mut free_assessors: usize) -> Vec<Session
     let mut queues: HashMap<_, Vec<_>> = HashMap::new();
     for candidate in candidates {
         match candidate.machine {
-            Some(machine) if !candidate.has_job => queues.entry(machine).or_default().push(candidate),
+            Some(machine) if !candidate.has_slot => queues.entry(machine).or_default().push(candidate),
             _ if candidate.role != RoleName::Assessor => admitted.push(candidate.session),
             _ if free_assessors > 0 => {
                 free_assessors -= 1;
@@ -53,7 +53,7 @@ mod tests {
             machine: Some(MachineId(1)),
             person: Some(person.to_string()),
             urgent: *urgent,
-            has_job: false,
+            has_slot: false,
             slots,
             busy: busy.iter().map(|person| Some(person.to_string())).collect(),
         };

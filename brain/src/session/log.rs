@@ -1,93 +1,14 @@
 //! A session's append-only log, and what follows from it. What comes next is a pure function of the entries.
 
-use anyhow::Context;
-use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 
+pub use super::entry::{Answer, Entry, Input, Mark};
 use crate::{
     error::Result,
     ids::SessionId,
-    model::{Call, Image, Reply, ToolResult},
+    model::{Call, Reply, ToolResult},
     store::{Conn, sessions},
 };
-
-/// As many of the largest as fit one request.
-const IMAGES_PER_INPUT: usize = 5;
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Entry {
-    Input(Input),
-    /// Its calls have the operation numbers from `first_op` on.
-    Reply {
-        reply: Reply,
-        first_op: i64,
-    },
-    /// Of the first call that has none yet.
-    Result(Answer),
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Input {
-    pub text: String,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub images: Vec<Image>,
-}
-
-impl From<String> for Input {
-    fn from(text: String) -> Self {
-        Self { text, ..Self::default() }
-    }
-}
-
-impl Input {
-    /// Adds a line that names the file, and the picture if it is one that a model can be shown.
-    pub fn attach(&mut self, name: &str, bytes: &[u8]) {
-        let image = match self.images.len() {
-            ..IMAGES_PER_INPUT => Image::new(bytes),
-            _ => Err(format!("only {IMAGES_PER_INPUT} images are shown at a time")),
-        };
-        self.text += &match &image {
-            Ok(_) => format!("\nImage {} below is {name}.", self.images.len() + 1),
-            Err(why) => format!("\n{name} is not shown: {why}."),
-        };
-        self.images.extend(image);
-    }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Answer {
-    pub text: String,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub images: Vec<Image>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub failed: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub ends_turn: bool,
-}
-
-impl Answer {
-    pub fn ok(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
-    }
-
-    pub fn failed(text: impl std::fmt::Display) -> Self {
-        Self { text: format!("Error: {text}"), failed: true, ..Self::default() }
-    }
-
-    pub fn last(text: impl Into<String>) -> Self {
-        Self { ends_turn: true, ..Self::ok(text) }
-    }
-}
-
-impl Entry {
-    pub fn decode(body: &str) -> Result<Self> {
-        Ok(serde_json::from_str(body).context("a log entry cannot be read")?)
-    }
-
-    pub fn encode(&self) -> String {
-        serde_json::to_string(self).expect("an entry has no map keys")
-    }
-}
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
@@ -110,6 +31,15 @@ pub struct Log {
     unanswered_input: bool,
     /// Replies in a row, since the last input, whose every call failed.
     pub fruitless_replies: u32,
+    /// Those that were not notes.
+    pub replies: u32,
+    /// What this context was opened with, until the model has written new ones.
+    pub notes: String,
+    /// See [`Mark::Opening`].
+    pub tries: u32,
+    asked_for_notes: bool,
+    /// The repository's instructions that results have shown.
+    pub guides: HashSet<String>,
 }
 
 impl Log {
@@ -117,14 +47,25 @@ impl Log {
         self.unanswered_input = matches!(entry, Entry::Input(_));
         match entry {
             Entry::Input(input) => {
+                match input.mark {
+                    Some(Mark::AsksForNotes) => self.asked_for_notes = true,
+                    Some(Mark::Opening { notes, tries }) => (self.notes, self.tries) = (notes, tries),
+                    Some(Mark::ImagesRefused) | None => {}
+                }
                 self.inputs.push(input.text);
                 self.fruitless_replies = 0;
             }
             Entry::Reply { reply, first_op } => {
+                if !self.asked_for_notes {
+                    self.replies += 1;
+                } else if !reply.text.trim().is_empty() {
+                    self.notes.clone_from(&reply.text);
+                }
                 self.reply = Some((reply, first_op));
                 self.answers.clear();
             }
             Entry::Result(answer) => {
+                self.guides.extend(answer.guides.iter().cloned());
                 self.answers.push(answer);
                 if self.answers.len() == self.calls().len() {
                     let fruitless = self.answers.iter().all(|answer| answer.failed);
@@ -144,6 +85,19 @@ impl Log {
             None if self.turn_has_ended() => Next::Rest,
             None => Next::Ask,
         }
+    }
+
+    /// The calls that have no result yet, each with the number of its operation.
+    pub fn open_calls(&self) -> impl Iterator<Item = (&Call, i64)> {
+        self.reply.iter().flat_map(|(reply, first_op)| reply.calls.iter().zip(*first_op..)).skip(self.answers.len())
+    }
+
+    pub fn awaits_notes(&self) -> bool {
+        self.asked_for_notes && self.unanswered_input
+    }
+
+    pub fn has_given_notes(&self) -> bool {
+        self.asked_for_notes && !self.unanswered_input
     }
 
     /// The last reply's results, once it has them all.
@@ -222,7 +176,7 @@ mod tests {
                 let entry = match log.next() {
                     Next::Call(_, op) => {
                         answered.push(op);
-                        Entry::Result(Answer { text: "\0".into(), failed: choice % 2 == 0, ends_turn: choice == 1, images: Vec::new() })
+                        Entry::Result(Answer { text: "\0".into(), failed: choice % 2 == 0, ends_turn: choice == 1, ..Answer::default() })
                     }
                     Next::Ask if choice < 9 => {
                         let call = |n| Call { id: format!("c{n}"), name: "bash".into(), arguments: "{".into() };

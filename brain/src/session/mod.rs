@@ -1,5 +1,7 @@
 //! A session as its holder sees it: the log, the next request and the counters, cached under a lease.
 
+mod engine;
+pub mod entry;
 pub mod log;
 mod persona;
 mod role;
@@ -9,7 +11,9 @@ mod trouble;
 
 use std::sync::Arc;
 
-use log::{Entry, Log};
+pub use engine::{Engine, Engines};
+use entry::Entry;
+use log::Log;
 pub use persona::Persona;
 pub use role::{Role, Setback, Turn};
 pub use run::drive;
@@ -19,7 +23,7 @@ use crate::{
     budget,
     error::{Error, Result},
     ids::SpaceId,
-    model::{Conversation, Failure},
+    model::{Conversation, Failure, Reply},
     money::Amount,
     space::Tx,
     states::RoleName,
@@ -36,6 +40,10 @@ pub struct Session {
     pub log: Log,
     space: SpaceId,
     role: RoleName,
+    /// On the model that this lease uses.
+    persona: Persona,
+    /// The model that it is meant to use, which differs while that is down. None if this replica lacks it.
+    first_choice: Option<Arc<Engine>>,
     counters: Counters,
     conversation: Conversation,
     /// The number of the first entry in `unsaved`.
@@ -49,10 +57,14 @@ pub struct Session {
 
 impl Session {
     async fn load(brain: Arc<Brain>, claimed: Claimed) -> Result<Self> {
-        let Claimed { lease, space, role, counters, .. } = claimed;
-        let (first, bodies) = sessions::context(&mut *brain.db.conn().await?, lease.session).await?;
+        let Claimed { lease, space, role, model, counters, .. } = claimed;
+        let (mut conn, usual) = (brain.db.conn().await?, brain.persona(role));
+        let first_choice = model.map_or(Some(&usual.engine), |name| brain.engines.get(&name)).cloned();
+        let persona = usual.on(brain.engines.choose(&mut conn, first_choice.as_ref().unwrap_or(&usual.engine)).await?);
+        let (first, bodies) = sessions::context(&mut conn, lease.session).await?;
+        drop(conn);
         let mut session = Self {
-            conversation: brain.persona(role).conversation(&lease.session.to_string()),
+            conversation: persona.conversation(&lease.session.to_string()),
             log: Log::default(),
             seq: first + bodies.len() as i32,
             unsaved: Vec::new(),
@@ -62,27 +74,44 @@ impl Session {
             lease,
             space,
             role,
+            persona,
+            first_choice,
             counters,
         };
-        for body in &bodies {
-            session.apply(Entry::decode(body)?);
-        }
+        entry::decode_context(&bodies)?.into_iter().for_each(|entry| session.apply(entry));
         Ok(session)
     }
 
-    fn persona(&self) -> &Persona {
-        self.brain.persona(self.role)
+    pub fn engine(&self) -> &Engine {
+        &self.persona.engine
     }
 
     /// After a cooldown the Router goes first, so that people are answered even when Workers use up the rate limit.
     fn cooldown(&self) -> Cooldown<'_> {
         let margin_s = if self.role == RoleName::Router { 0.0 } else { 1.0 };
-        Cooldown { name: &self.persona().cooldown, margin_s }
+        Cooldown { name: &self.engine().cooldown, margin_s }
     }
 
     /// The size of the next request.
     pub fn bytes(&self) -> usize {
         self.conversation.bytes()
+    }
+
+    pub fn conversation(&self) -> &Conversation {
+        &self.conversation
+    }
+
+    /// What a new context starts from.
+    pub fn blank_conversation(&self) -> Conversation {
+        self.persona.conversation(&self.lease.session.to_string())
+    }
+
+    /// The newest entries with their numbers, newest first, whichever context they were in.
+    pub async fn latest(&self, conn: &mut Conn, limit: i64) -> Result<Vec<(i32, Entry)>> {
+        let stored = sessions::entries(conn, self.lease.session, i64::MAX, limit).await?;
+        let unsaved = self.unsaved.iter().enumerate().rev().map(|(place, body)| (self.seq + place as i32, body));
+        let all = unsaved.chain(stored.iter().map(|row| (row.seq, &row.body)));
+        all.map(|(seq, body)| Ok((seq, Entry::decode(body)?))).collect()
     }
 
     fn apply(&mut self, entry: Entry) {
@@ -106,7 +135,7 @@ impl Session {
 
     fn start_new_context(&mut self) {
         self.counters.context_from = self.seq + self.unsaved.len() as i32;
-        self.conversation = self.persona().conversation(&self.lease.session.to_string());
+        self.conversation = self.blank_conversation();
         self.log = Log::default();
     }
 
@@ -114,6 +143,11 @@ impl Session {
     pub fn take_ops(&mut self, count: i64) -> i64 {
         self.counters.ops += count;
         self.counters.ops - count + 1
+    }
+
+    /// Takes the next `count` numbers from those that the ticket's sessions share, and returns the one before them.
+    pub async fn draw_ops(&self, conn: &mut Conn, count: i64) -> Result<i64> {
+        Ok(leases::draw_ops(conn, self.lease, self.counters.ops, count).await?.ok_or(Error::Interrupted)? - count)
     }
 
     pub fn may_have_sent(&self, op: i64) -> bool {
@@ -169,7 +203,7 @@ impl Session {
     }
 
     fn estimate(&self) -> Amount {
-        self.persona().estimate(self.bytes())
+        self.engine().estimate(self.bytes())
     }
 
     /// Starts a step with one statement: stores the results and reserves the call. Returns false, having changed
@@ -189,19 +223,29 @@ impl Session {
     }
 
     /// Makes the call that has been reserved, and puts its real cost in place of the reservation.
-    async fn ask(&mut self) -> Result<(), Failure> {
+    async fn ask(&mut self) -> Result<Reply, Failure> {
         let reserved = self.estimate();
-        let result = self.persona().model.call(&self.conversation).await;
+        let result = self.engine().model.call(&self.conversation).await;
         let cost = match &result {
-            Ok(reply) => self.persona().prices.cost(reply.usage),
+            Ok(reply) => self.engine().prices.cost(reply.usage),
             Err(failure) if failure.kind == crate::model::FailureKind::Broken => reserved,
             Err(_) => Amount::default(),
         };
         self.counters.allowance = self.counters.allowance + reserved - cost;
         self.counters.spent = self.counters.spent + cost;
-        let reply = result?;
+        result
+    }
+
+    async fn take_reply(&mut self, mut reply: Reply, shares_ops: bool) -> Result<()> {
         (self.counters.failures, self.counters.breaks, self.has_replied) = (0, 0, true);
-        let first_op = self.take_ops(reply.calls.len() as i64);
+        if self.log.awaits_notes() {
+            (reply.calls, reply.blocks) = (Vec::new(), None);
+        }
+        let count = reply.calls.len() as i64;
+        if shares_ops && count > 0 {
+            self.counters.ops = self.draw_ops(&mut *self.brain.db.conn().await?, count).await?;
+        }
+        let first_op = self.take_ops(count);
         self.record(Entry::Reply { reply, first_op });
         Ok(())
     }

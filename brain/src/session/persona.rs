@@ -1,47 +1,46 @@
 //! What a role is to a model: a prompt, a tool set and the model itself. All are frozen while the brain runs.
 
-use std::collections::HashMap;
+use std::{path::Path, sync::Arc};
 
-use sha2::{Digest, Sha256};
+use anyhow::{Context, ensure};
 
+use super::Engine;
 use crate::{
-    model::{Conversation, Endpoint, Model, Tool, Usage},
-    money::{Amount, Prices},
+    model::{Conversation, Tool},
+    states::RoleName,
 };
 
+#[derive(Clone)]
 pub struct Persona {
-    prompt: &'static str,
-    tools: Vec<Tool>,
-    pub model: Model,
-    pub prices: Prices,
-    /// Names the hold that all users of this provider and key share.
-    pub cooldown: String,
+    prompt: Arc<str>,
+    tools: Arc<[Tool]>,
+    pub engine: Arc<Engine>,
 }
 
 impl Persona {
-    pub fn new(
-        prompt: &'static str,
-        tools: Vec<Tool>,
-        endpoint: Endpoint,
-        prices: &HashMap<String, Prices>,
-        http: reqwest::Client,
-    ) -> Self {
-        let account = Sha256::digest(format!("{} {}", endpoint.url, endpoint.key.as_deref().unwrap_or_default()));
-        Self {
-            prompt,
-            tools,
-            prices: prices.get(&endpoint.model).copied().unwrap_or_default(),
-            cooldown: format!("cooldown {}", hex::encode(&account[..6])),
-            model: Model::new(endpoint, http),
-        }
+    pub fn new(prompt: &str, tools: Vec<Tool>, engine: Arc<Engine>) -> Self {
+        Self { prompt: prompt.into(), tools: tools.into(), engine }
+    }
+
+    /// With the role's prompt from a team's own folder, if that has one.
+    pub fn prompted_from(self, folder: Option<&Path>, role: RoleName) -> anyhow::Result<Self> {
+        let Some(folder) = folder else { return Ok(self) };
+        let mut files =
+            std::fs::read_dir(folder).with_context(|| format!("cannot read the prompts in {}", folder.display()))?;
+        let own =
+            files.find_map(|file| file.ok().filter(|it| it.file_name().eq_ignore_ascii_case(format!("{role}.md"))));
+        let Some(path) = own.map(|file| file.path()) else { return Ok(self) };
+        let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let prompt = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        ensure!(!prompt.trim().is_empty(), "{} is empty; remove it to use the built-in prompt", path.display());
+        Ok(Self { prompt: prompt.into(), ..self })
+    }
+
+    pub fn on(&self, engine: Arc<Engine>) -> Self {
+        Self { engine, ..self.clone() }
     }
 
     pub fn conversation(&self, cache_key: &str) -> Conversation {
-        self.model.conversation(self.prompt, &self.tools, cache_key)
-    }
-
-    /// What is reserved for a request of this size: all of it uncached, and a reply of the usual length.
-    pub fn estimate(&self, bytes: usize) -> Amount {
-        self.prices.cost(Usage { input: bytes as u64 / 3, output: 1000, ..Usage::default() })
+        self.engine.model.conversation(&self.prompt, &self.tools, cache_key)
     }
 }

@@ -15,8 +15,8 @@ use crate::{
 pub enum Turn {
     /// Call the model, after adding this input if there is one.
     Ask(Option<Input>),
-    /// Call the model in a new context that holds only this input.
-    Restart(String),
+    /// Call the model in a new context that holds only these inputs.
+    Restart(Vec<Input>),
     Rest(Wake),
     /// The role has suspended its own session.
     Over,
@@ -44,6 +44,11 @@ pub trait Role: Send {
         None
     }
 
+    /// Whether other sessions number operations in the same workspace.
+    fn shares_ops(&self) -> bool {
+        false
+    }
+
     /// Whether the model can be called again with no `look`, as long as no mail has come.
     fn can_hurry(&self, _: &Session) -> bool {
         false
@@ -52,18 +57,15 @@ pub trait Role: Send {
     /// Reads the inbox and says what happens next. `stale` asks for a new context.
     fn look(&mut self, tx: &mut Tx, session: &Session, stale: bool) -> impl Future<Output = Result<Turn>> + Send;
 
-    /// None for a call that `act` answers, be it with an error.
-    fn errand(&self, _: &Session, _: &Call) -> Option<Self::Errand> {
-        None
+    /// For the next open calls, as many as can run at once. Empty if `act` answers the next, be it with an error.
+    fn errands(&self, _: &Session) -> Vec<Self::Errand> {
+        Vec::new()
     }
 
-    /// Does the errand and records its result. False ends the lease's work.
-    fn run_errand(
-        &mut self,
-        session: &mut Session,
-        errand: Self::Errand,
-        op: i64,
-    ) -> impl Future<Output = Result<bool>> + Send;
+    /// Does the errands and records their results, in order. False ends the lease's work.
+    fn run_errands(&mut self, _: &mut Session, _: Vec<Self::Errand>) -> impl Future<Output = Result<bool>> + Send {
+        async { Ok(true) }
+    }
 
     /// Runs a call that changes only our own state. An error undoes it and becomes its result.
     fn act(&mut self, tx: &mut Tx, session: &Session, call: &Call) -> impl Future<Output = Result<Answer>> + Send;

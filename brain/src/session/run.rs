@@ -53,13 +53,17 @@ pub async fn drive(brain: Arc<Brain>, claimed: Claimed, mut role: impl Role) {
 }
 
 async fn run(session: &mut Session, role: &mut impl Role) -> Result<()> {
+    if session.first_choice.is_none() {
+        let why = "Its rule names a model that this brain.toml lacks; add it under [models]".into();
+        return trouble::give_up(session.begin().await?, session, role, Setback::Fault(why)).await;
+    }
     let mut flow = if role.prepare(session).await? { Flow::Go } else { Flow::Stop };
     loop {
         flow = match flow {
             Flow::Stop => return Ok(()),
             Flow::Go => advance(session, role).await?,
             Flow::Ask => match session.ask().await {
-                Ok(()) => Flow::Go,
+                Ok(reply) => session.take_reply(reply, role.shares_ops()).await.map(|()| Flow::Go)?,
                 Err(failure) => return trouble::model_failed(session, role, failure).await,
             },
         };
@@ -67,15 +71,13 @@ async fn run(session: &mut Session, role: &mut impl Role) -> Result<()> {
 }
 
 async fn advance(session: &mut Session, role: &mut impl Role) -> Result<Flow> {
-    let next = session.log.next();
-    if let Next::Call(call, op) = &next
-        && let Some(errand) = role.errand(session, call)
-    {
+    let errands = role.errands(session);
+    if !errands.is_empty() {
         session.save().await?;
         role.committed();
-        return Ok(if role.run_errand(session, errand, *op).await? { Flow::Go } else { Flow::Stop });
+        return Ok(if role.run_errands(session, errands).await? { Flow::Go } else { Flow::Stop });
     }
-    let hurried = next == Next::Ask && role.can_hurry(session) && session.hurry().await?;
+    let hurried = session.log.next() == Next::Ask && role.can_hurry(session) && session.hurry().await?;
     let flow = if hurried { Flow::Ask } else { transact(session, role).await? };
     role.committed();
     Ok(flow)
@@ -85,7 +87,7 @@ async fn advance(session: &mut Session, role: &mut impl Role) -> Result<Flow> {
 async fn transact(session: &mut Session, role: &mut impl Role) -> Result<Flow> {
     let mut tx = session.begin().await?;
     while let Next::Call(call, _) = session.log.next()
-        && role.errand(session, &call).is_none()
+        && role.errands(session).is_empty()
     {
         let answer = act(&mut tx, session, role, &call).await?;
         session.record(Entry::Result(answer));
@@ -99,19 +101,17 @@ async fn transact(session: &mut Session, role: &mut impl Role) -> Result<Flow> {
         Some(leases::Standing { cooling_until: Some(until), .. }) => Turn::Rest(Wake::NotBefore(until)),
         Some(standing) => role.look(&mut tx, session, standing.stale).await?,
     };
-    let input = match turn {
+    let inputs = match turn {
         Turn::Over => return session.commit(tx).await.map(|_| Flow::Stop),
         Turn::Rest(wake) => return session.rest(tx, wake).await.map(|()| Flow::Stop),
-        Turn::Ask(input) => input,
-        Turn::Restart(input) => {
+        Turn::Ask(input) => Vec::from_iter(input),
+        Turn::Restart(inputs) => {
             sessions::set_stale(&mut tx, session.lease.session, false).await?;
             session.start_new_context();
-            Some(input.into())
+            inputs
         }
     };
-    if let Some(input) = input {
-        session.record(Entry::Input(input));
-    }
+    inputs.into_iter().for_each(|input| session.record(Entry::Input(input)));
     reserve(tx, session, role).await
 }
 

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Role, Session, Setback};
+use super::{
+    Role, Session, Setback,
+    entry::{Entry, Input, Mark},
+};
 use crate::{
     error::{Error, Result},
     model::{Failure, FailureKind},
     space::Tx,
     store::{
+        Time,
         leases::{self, Wake},
         replicas,
     },
@@ -17,6 +21,9 @@ use crate::{
 const MAX_BREAKS: i32 = 10;
 /// Failures in a row after which the people who wait are told why.
 const TELL_AFTER: i32 = 6;
+/// Failures in a row after which a model counts as down, and for how long.
+const DOWN_AFTER: i32 = 2;
+const OUTAGE: Duration = Duration::from_secs(300);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
@@ -26,29 +33,54 @@ fn backoff(failures: i32) -> Duration {
 }
 
 pub async fn model_failed(session: &mut Session, role: &mut impl Role, failure: Failure) -> Result<()> {
-    let Failure { kind, message, retry_after } = failure;
+    let Failure { kind, message, retry_after, window } = failure;
     tracing::warn!(session = %session.lease.session, "a model call failed ({kind:?}): {message}");
     session.counters.failures += 1;
     session.counters.breaks += i32::from(kind == FailureKind::Broken);
     let mut tx = session.begin().await?;
+    let now = tx.now;
+    // llama.cpp answers a picture that it cannot take with a server error.
+    let may_be_images = kind == FailureKind::Rejected || kind == FailureKind::Broken && message.contains("image");
     let wait = match kind {
-        FailureKind::Overflow => return give_up(tx, session, role, Setback::Overflow(message)).await,
+        FailureKind::Overflow => {
+            let size_was_the_cause = session.log.replies > 0 && !session.conversation.has_images();
+            session.engine().learn(window, size_was_the_cause.then(|| session.conversation.tokens()));
+            return give_up(tx, session, role, Setback::Overflow(message)).await;
+        }
+        _ if may_be_images && session.conversation.has_images() => {
+            let text = format!("You cannot see the images above, so go on without them: {message}");
+            session.record(Entry::Input(Input::marked(Mark::ImagesRefused, text)));
+            return session.rest(tx, Wake::OnMailOrAt(now)).await;
+        }
         _ if kind == FailureKind::Rejected || session.counters.breaks >= MAX_BREAKS => {
             return give_up(tx, session, role, Setback::Fault(format!("The model call failed: {message}"))).await;
         }
         _ => retry_after.map_or_else(|| backoff(session.counters.failures), |asked| asked.min(LONGEST_RETRY_AFTER)),
     };
-    let until = tx.now + wait;
     if kind != FailureKind::Broken {
-        replicas::hold(&mut tx, &session.persona().cooldown, until).await?;
+        replicas::hold(&mut tx, &session.engine().cooldown, now + wait).await?;
     }
-    if kind == FailureKind::Account || session.counters.failures >= TELL_AFTER || wait > LONGEST_BACKOFF {
+    let is_lasting = kind == FailureKind::Account || wait > LONGEST_BACKOFF;
+    let is_down = is_lasting || session.counters.failures >= DOWN_AFTER;
+    let changes_model = is_down && turn_to_another_model(&mut tx, session, now + wait.max(OUTAGE)).await?;
+    if kind == FailureKind::Account || session.counters.failures >= TELL_AFTER || is_lasting && !changes_model {
         let cause = if kind == FailureKind::Account { "needs an operator's attention" } else { "is not answering" };
-        let text = format!("The model provider {cause}, so this waits and will go on by itself: {message}");
-        let key = format!("the provider {cause} {}", tx.now.date_naive());
-        role.tell(&mut tx, session, &key, &text).await?;
+        let so = if changes_model { "another model is tried" } else { "this waits and will go on by itself" };
+        let key = format!("the provider {cause} {}", now.date_naive());
+        role.tell(&mut tx, session, &key, &format!("The model provider {cause}, so {so}: {message}")).await?;
     }
-    session.rest(tx, Wake::NotBefore(until)).await
+    let wait = if changes_model { backoff(session.counters.failures - DOWN_AFTER) } else { wait };
+    session.rest(tx, Wake::NotBefore(now + wait)).await
+}
+
+/// Marks this lease's model as down for all sessions. Returns whether the next lease will have another.
+async fn turn_to_another_model(tx: &mut Tx, session: &Session, until: Time) -> Result<bool> {
+    let engines = &session.brain.engines;
+    let Some(first) = session.first_choice.as_ref().filter(|first| engines.fallback_of(first).is_some()) else {
+        return Ok(false);
+    };
+    replicas::hold(tx, &session.engine().outage, until).await?;
+    Ok(engines.choose(tx, first).await?.outage != session.engine().outage)
 }
 
 pub async fn give_up(mut tx: Tx, session: &mut Session, role: &mut impl Role, setback: Setback) -> Result<()> {

@@ -1,9 +1,12 @@
 //! A ticket's place on a machine: its workspace, its jobs, and a stop that is on its way there.
 
-use manyhands_protocol::message::{OpId, WorkspaceId};
-use sqlx::{Result, query, query_as, query_scalar};
+use manyhands_protocol::{
+    action::Guide,
+    message::{OpId, WorkspaceId},
+};
+use sqlx::{Result, query, query_as, query_scalar, types::Json};
 
-use super::Conn;
+use super::{Conn, storable};
 use crate::ids::{JobId, MachineId, ReplicaId, SessionId, SpaceId, TicketId};
 
 pub async fn insert(conn: &mut Conn, ticket: TicketId, machine: MachineId, workspace: WorkspaceId) -> Result<()> {
@@ -22,31 +25,46 @@ pub async fn insert(conn: &mut Conn, ticket: TicketId, machine: MachineId, works
 pub struct Assignment {
     pub machine: MachineId,
     pub workspace: WorkspaceId,
-    /// The clone's path and what a Worker is told of it, once the workspace is open.
-    pub opened: Option<(String, String)>,
+    /// The ticket has had a subagent, so its sessions draw their operation numbers here.
+    pub is_shared: bool,
+    /// Set once the workspace is open.
+    pub site: Option<Site>,
+}
+
+#[derive(Default)]
+pub struct Site {
+    /// The clone's path.
+    pub root: String,
+    /// What a Worker is told of the workspace.
+    pub briefing: String,
+    pub guides: Json<Vec<Guide>>,
 }
 
 pub async fn get(conn: &mut Conn, ticket: TicketId) -> Result<Assignment> {
     query!(
-        r#"SELECT machine_id, workspace AS "workspace: [u8; 16]", root, briefing FROM assignments WHERE ticket_id = $1"#,
+        r#"SELECT machine_id, workspace AS "workspace: [u8; 16]", root, briefing, guides AS "guides: Json<Vec<Guide>>",
+                  shared_ops
+           FROM assignments WHERE ticket_id = $1"#,
         ticket.0
     )
     .map(|row| Assignment {
         machine: row.machine_id,
         workspace: WorkspaceId(row.workspace),
-        opened: row.root.zip(row.briefing),
+        is_shared: row.shared_ops.is_some(),
+        site: row.root.zip(row.briefing).map(|(root, briefing)| Site { root, briefing, guides: row.guides }),
     })
     .fetch_one(conn)
     .await
 }
 
-pub async fn set_opened(conn: &mut Conn, ticket: TicketId, branch: &str, root: &str, briefing: &str) -> Result<()> {
+pub async fn set_opened(conn: &mut Conn, ticket: TicketId, branch: &str, site: &Site) -> Result<()> {
     query!(
-        "UPDATE assignments SET branch = $2, root = $3, briefing = $4 WHERE ticket_id = $1",
+        "UPDATE assignments SET branch = $2, root = $3, briefing = $4, guides = $5 WHERE ticket_id = $1",
         ticket.0,
         branch,
-        root,
-        briefing
+        site.root,
+        site.briefing,
+        storable(&site.guides)
     )
     .execute(conn)
     .await
@@ -73,16 +91,16 @@ pub async fn occupant(conn: &mut Conn, machine: MachineId, workspace: WorkspaceI
     .await
 }
 
-/// Returns the jobs that this ends.
-pub async fn request_halt(conn: &mut Conn, ticket: TicketId, through: i64) -> Result<Vec<JobId>> {
-    query_scalar!(
-        r#"WITH asked AS (UPDATE assignments SET halt_through = $2, halt_pending = true WHERE ticket_id = $1)
-           UPDATE jobs SET running = false WHERE ticket_id = $1 AND running RETURNING seq AS "job: JobId""#,
-        ticket.0,
-        through
+/// Of every operation that any of the ticket's sessions has numbered.
+pub async fn request_halt(conn: &mut Conn, ticket: TicketId) -> Result<()> {
+    query!(
+        "UPDATE assignments SET halt_through = (SELECT max(ops) FROM sessions WHERE ticket_id = $1), halt_pending = true
+         WHERE ticket_id = $1",
+        ticket.0
     )
-    .fetch_all(conn)
+    .execute(conn)
     .await
+    .map(drop)
 }
 
 /// The unconfirmed halts of one machine, or of all whose socket `replica` holds.
@@ -111,20 +129,6 @@ pub async fn confirm_halt(conn: &mut Conn, machine: MachineId, op: OpId) -> Resu
     .map(drop)
 }
 
-/// Records a job's start or end, which can arrive in either order. Returns whether that was news.
-pub async fn set_job(conn: &mut Conn, ticket: TicketId, job: JobId, running: bool) -> Result<bool> {
-    let result = query!(
-        "INSERT INTO jobs SELECT $1, $2, machine_id, $3 AND $2 > halt_through FROM assignments WHERE ticket_id = $1
-         ON CONFLICT (ticket_id, seq) DO UPDATE SET running = false WHERE jobs.running AND NOT $3",
-        ticket.0,
-        job.0,
-        running
-    )
-    .execute(conn)
-    .await?;
-    Ok(result.rows_affected() > 0)
-}
-
 pub async fn running_jobs(conn: &mut Conn, ticket: TicketId) -> Result<Vec<JobId>> {
     query_scalar!(r#"SELECT seq AS "job: JobId" FROM jobs WHERE ticket_id = $1 AND running ORDER BY seq"#, ticket.0)
         .fetch_all(conn)
@@ -138,12 +142,4 @@ pub async fn record_notice(conn: &mut Conn, ticket: TicketId, number: i64) -> Re
             .execute(conn)
             .await?;
     Ok(result.rows_affected() > 0)
-}
-
-/// For a job that the Worker has stopped itself.
-pub async fn forget_job(conn: &mut Conn, ticket: TicketId, job: JobId) -> Result<()> {
-    query!("UPDATE jobs SET running = false WHERE ticket_id = $1 AND seq = $2", ticket.0, job.0)
-        .execute(conn)
-        .await
-        .map(drop)
 }

@@ -3,7 +3,7 @@
 use manyhands_protocol::proof::Proof;
 use sqlx::{Result, query, query_as, types::Json};
 
-use super::Conn;
+use super::{Conn, storable};
 use crate::ids::TicketId;
 
 pub struct Delivery {
@@ -23,7 +23,7 @@ pub async fn insert(conn: &mut Conn, ticket: TicketId, delivery: &Delivery) -> R
         delivery.branch,
         delivery.title,
         delivery.body,
-        &delivery.proof as _
+        storable(&delivery.proof)
     )
     .execute(conn)
     .await
@@ -38,5 +38,30 @@ pub async fn latest(conn: &mut Conn, ticket: TicketId) -> Result<Option<Delivery
         ticket.0
     )
     .fetch_optional(conn)
+    .await
+}
+
+#[derive(serde::Serialize)]
+pub struct Refutation {
+    pub commit: String,
+    pub proof: Json<Proof>,
+}
+
+pub async fn add_refutation(conn: &mut Conn, ticket: TicketId, commit: &str, proof: &Proof) -> Result<()> {
+    query!("INSERT INTO refutations (ticket_id, commit, proof) VALUES ($1, $2, $3)", ticket.0, commit, storable(proof))
+        .execute(conn)
+        .await
+        .map(drop)
+}
+
+/// Newest first.
+pub async fn refutations(conn: &mut Conn, ticket: TicketId, limit: i64) -> Result<Vec<Refutation>> {
+    query_as!(
+        Refutation,
+        r#"SELECT commit, proof AS "proof: _" FROM refutations WHERE ticket_id = $1 ORDER BY id DESC LIMIT $2"#,
+        ticket.0,
+        limit
+    )
+    .fetch_all(conn)
     .await
 }

@@ -22,8 +22,8 @@ pub struct Candidate {
     pub machine: Option<MachineId>,
     pub person: Option<String>,
     pub urgent: bool,
-    /// A running job holds the ticket's slot already.
-    pub has_job: bool,
+    /// A running job or a subagent holds the ticket's slot already.
+    pub has_slot: bool,
     pub slots: i32,
     /// Whom the tickets that hold the machine's slots are for.
     pub busy: Vec<Option<String>>,
@@ -34,24 +34,28 @@ pub struct Candidate {
 pub async fn candidates(conn: &mut Conn, me: ReplicaId) -> Result<Vec<Candidate>> {
     query_as!(
         Candidate,
-        r#"WITH ready AS (
+        r#"WITH seated AS (
+               SELECT ticket_id, machine_id FROM jobs WHERE running
+               UNION SELECT s.ticket_id, s.machine_id FROM subagents a JOIN sessions s ON s.id = a.session_id
+                     WHERE a.working AND NOT s.suspended),
+           ready AS (
                SELECT s.id, s.role, s.machine_id, s.urgent, s.runnable_at, t.person, coalesce(m.slots, 64) AS slots,
-                      EXISTS (SELECT FROM jobs j WHERE j.ticket_id = s.ticket_id AND j.running) AS has_job
+                      coalesce(s.ticket_id IN (SELECT ticket_id FROM seated), false) AS has_slot
                FROM sessions s LEFT JOIN machines m ON m.id = s.machine_id LEFT JOIN tickets t ON t.id = s.ticket_id
                WHERE s.runnable_at <= clock() AND s.holder IS DISTINCT FROM $1
                  AND NOT EXISTS (SELECT FROM holds WHERE name = 'pause')
                  AND CASE WHEN s.machine_id IS NULL THEN s.holder IS NULL OR NOT is_alive(s.holder)
                           ELSE m.replica_id = $1 AND m.state = 'approved' AND m.unavailable IS NULL END),
            ranked AS (
-               SELECT *, row_number() OVER (PARTITION BY role, machine_id, person, urgent, has_job
+               SELECT *, row_number() OVER (PARTITION BY role, machine_id, person, urgent, has_slot
                                             ORDER BY runnable_at, id) AS place FROM ready)
            SELECT id AS "session!: _", role AS "role!: _", machine_id AS "machine?: _", person AS "person?",
-                  urgent AS "urgent!", has_job AS "has_job!", slots AS "slots!",
+                  urgent AS "urgent!", has_slot AS "has_slot!", slots AS "slots!",
                   ARRAY(SELECT t.person FROM tickets t WHERE t.id IN (
                       SELECT ticket_id FROM sessions WHERE holder = $1 AND machine_id = ranked.machine_id
-                      UNION SELECT ticket_id FROM jobs WHERE running AND machine_id = ranked.machine_id)
+                      UNION SELECT ticket_id FROM seated WHERE machine_id = ranked.machine_id)
                   ) AS "busy!: Vec<Option<String>>"
-           FROM ranked WHERE place <= slots + 1 ORDER BY runnable_at, id"#,
+           FROM ranked WHERE place <= slots + 1 OR has_slot ORDER BY runnable_at, id"#,
         me.0
     )
     .fetch_all(conn)
@@ -78,6 +82,8 @@ pub struct Claimed {
     pub space: SpaceId,
     pub role: RoleName,
     pub ticket: Option<TicketId>,
+    /// The one that the rule which began the ticket names.
+    pub model: Option<String>,
     pub counters: Counters,
 }
 
@@ -89,7 +95,9 @@ pub async fn claim(conn: &mut Conn, me: ReplicaId, sessions: &[SessionId]) -> Re
                         ELSE EXISTS (SELECT FROM machines m WHERE m.id = s.machine_id AND m.replica_id = $1) END
              FOR NO KEY UPDATE SKIP LOCKED)
          RETURNING id, epoch, space_id, role, ticket_id, context_from, ops, failures, breaks, allowance_scopes,
-                   allowance_tokens, allowance_micros, spent_tokens, spent_micros",
+                   allowance_tokens, allowance_micros, spent_tokens, spent_micros,
+                   (SELECT terms ->> 'model' FROM mandates m WHERE m.ticket_id = sessions.ticket_id ORDER BY id LIMIT 1)
+                   AS model",
         me.0,
         &numbers(sessions)
     )
@@ -98,6 +106,7 @@ pub async fn claim(conn: &mut Conn, me: ReplicaId, sessions: &[SessionId]) -> Re
         space: row.space_id,
         role: row.role,
         ticket: row.ticket_id,
+        model: row.model,
         counters: Counters {
             context_from: row.context_from,
             ops: row.ops,
@@ -160,6 +169,22 @@ pub async fn save(
         unless_disturbed.map_or(0.0, |cooldown| cooldown.margin_s),
     )
     .fetch_one(conn)
+    .await
+}
+
+/// Takes `count` numbers, all above `own`, from those that a ticket's sessions share. Returns the last of them, or None
+/// once the lease is lost.
+pub async fn draw_ops(conn: &mut Conn, lease: Lease, own: i64, count: i64) -> Result<Option<i64>> {
+    query_scalar!(
+        r#"UPDATE assignments SET shared_ops = greatest(shared_ops, $3) + $4
+           WHERE ticket_id = (SELECT ticket_id FROM sessions WHERE id = $1 AND epoch = $2)
+           RETURNING shared_ops AS "last!""#,
+        lease.session.0,
+        lease.epoch,
+        own,
+        count
+    )
+    .fetch_optional(conn)
     .await
 }
 

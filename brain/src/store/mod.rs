@@ -8,6 +8,7 @@ pub mod deliveries;
 pub mod documents;
 pub mod inbox;
 pub mod inputs;
+pub mod jobs;
 pub mod leases;
 pub mod ledgers;
 pub mod machines;
@@ -18,6 +19,7 @@ pub mod schedules;
 pub mod sessions;
 pub mod sources;
 pub mod spaces;
+pub mod subagents;
 pub mod tickets;
 pub mod tokens;
 pub mod triggers;
@@ -93,6 +95,21 @@ pub async fn now(conn: &mut Conn) -> sqlx::Result<Time> {
 
 fn numbers<T: Copy + Into<i64>>(ids: &[T]) -> Vec<i64> {
     ids.iter().map(|&id| id.into()).collect()
+}
+
+/// For a jsonb column, which refuses a NUL. A machine can send one in any string.
+fn storable(value: &impl serde::Serialize) -> serde_json::Value {
+    fn mend(value: &mut serde_json::Value) {
+        match value {
+            serde_json::Value::String(text) => *text = crate::text::Text::from(std::mem::take(text)).into(),
+            serde_json::Value::Array(items) => items.iter_mut().for_each(mend),
+            serde_json::Value::Object(fields) => fields.values_mut().for_each(mend),
+            _ => {}
+        }
+    }
+    let mut value = serde_json::json!(value);
+    mend(&mut value);
+    value
 }
 
 pub async fn savepoint(conn: &mut Conn) -> sqlx::Result<()> {

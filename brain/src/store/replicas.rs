@@ -52,6 +52,11 @@ pub async fn hold(conn: &mut Conn, name: &str, until: Time) -> Result<()> {
     .map(drop)
 }
 
+/// None once it has run out.
+pub async fn held_until(conn: &mut Conn, name: &str) -> Result<Option<Time>> {
+    query_scalar!("SELECT until FROM holds WHERE name = $1 AND until > clock()", name).fetch_optional(conn).await
+}
+
 pub async fn set_paused(conn: &mut Conn, paused: bool) -> Result<()> {
     query!(
         "WITH lift AS (DELETE FROM holds WHERE name = 'pause' AND NOT $1)

@@ -24,7 +24,6 @@ pub async fn assessor_of(conn: &mut Conn, space: SpaceId, thread: ThreadId) -> R
 }
 
 pub struct Suspended {
-    pub ops: i64,
     pub allowance_scopes: Vec<String>,
     pub allowance: Amount,
 }
@@ -36,11 +35,10 @@ pub async fn suspend(conn: &mut Conn, session: SessionId) -> Result<Suspended> {
                 failures = 0, breaks = 0, allowance_scopes = '{}', allowance_tokens = 0, allowance_micros = 0
          FROM (SELECT allowance_scopes, allowance_tokens, allowance_micros FROM sessions WHERE id = $1
                FOR NO KEY UPDATE) was
-         WHERE s.id = $1 RETURNING s.ops, was.allowance_scopes, was.allowance_tokens, was.allowance_micros",
+         WHERE s.id = $1 RETURNING was.allowance_scopes, was.allowance_tokens, was.allowance_micros",
         session.0
     )
     .map(|row| Suspended {
-        ops: row.ops,
         allowance_scopes: row.allowance_scopes,
         allowance: Amount { tokens: row.allowance_tokens, micros: row.allowance_micros },
     })
@@ -63,7 +61,7 @@ pub async fn resume(conn: &mut Conn, session: SessionId) -> Result<()> {
 pub async fn wake_judges(conn: &mut Conn, space: SpaceId) -> Result<()> {
     query!(
         "UPDATE sessions SET runnable_at = clock()
-         WHERE space_id = $1 AND role <> 'worker' AND runnable_at > clock() AND retry_at IS NULL",
+         WHERE space_id = $1 AND ticket_id IS NULL AND runnable_at > clock() AND retry_at IS NULL",
         space.0
     )
     .execute(conn)
@@ -118,6 +116,34 @@ pub async fn entries(conn: &mut Conn, session: SessionId, before: i64, limit: i6
         limit
     )
     .fetch_all(conn)
+    .await
+}
+
+/// The newest entries before the current context that hold all these words, which are in lower case.
+pub async fn search(conn: &mut Conn, session: SessionId, words: &[String], limit: i64) -> Result<Vec<StoredEntry>> {
+    query_as!(
+        StoredEntry,
+        "SELECT seq, body, created_at FROM entries
+         WHERE session_id = $1 AND seq < (SELECT context_from FROM sessions WHERE id = $1)
+           AND NOT EXISTS (SELECT FROM unnest($2::text[]) word WHERE strpos(lower(body), word) = 0)
+         ORDER BY seq DESC LIMIT $3",
+        session.0,
+        words,
+        limit
+    )
+    .fetch_all(conn)
+    .await
+}
+
+/// By its Worker and all subagents.
+pub async fn spent_on(conn: &mut Conn, ticket: TicketId) -> Result<Amount> {
+    query_as!(
+        Amount,
+        r#"SELECT sum(spent_tokens)::bigint AS "tokens!", sum(spent_micros)::bigint AS "micros!"
+           FROM sessions WHERE ticket_id = $1"#,
+        ticket.0
+    )
+    .fetch_one(conn)
     .await
 }
 

@@ -36,10 +36,9 @@ pub fn describe(Delivery { commit, body, proof, .. }: &Delivery) -> Description 
         text += &format!("- {}: {}\n", code(&check.command), result(check));
     }
     if let Some(run) = &proof.reproduction {
-        let files = Vec::from_iter(run.files.iter().map(|file| code(file))).join(", ");
-        let with = if files.is_empty() { files } else { format!(" with the new {files}") };
+        let files = Vec::from_iter(run.fix.iter().map(|file| code(file))).join(", ");
         let (command, before, after) = (code(&run.after.command), result(&run.before), result(&run.after));
-        text += &format!("- The reproduction {command}: {after}. Without the fix, on {}{with}: {before}\n", run.base);
+        text += &format!("- The reproduction {command}: {after}. With {files} as in {}: {before}\n", run.base);
     }
     let account = if draft { quote(body) } else { body.clone() };
     Description { draft, body: format!("{text}\n### The agent's own account, not verified\n\n{account}") }
@@ -52,7 +51,7 @@ pub fn verdict(proof: &Proof) -> String {
         _ if failed > 0 => format!("This is a draft: {failed} of the repository's {all} check(s) failed."),
         Some(run) if !run.failed_before() => "This is a draft: its reproduction does not show the bug.".into(),
         Some(run) if !run.holds() => "This is a draft: its reproduction still fails.".into(),
-        _ if all == 0 => "No checks were run: the repository names none in `.manyhands.toml`.".into(),
+        _ if all == 0 => "No checks were run: the default branch has no valid `.manyhands.toml` that names any.".into(),
         _ => format!("The repository's {all} check(s) passed."),
     }
 }

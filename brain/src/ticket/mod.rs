@@ -11,7 +11,7 @@ use crate::{
     budget,
     error::{Result, refuse},
     hints::Hint,
-    ids::MachineId,
+    ids::{MachineId, SessionId},
     mandate::Mandate,
     outbox,
     session::log,
@@ -21,7 +21,7 @@ use crate::{
         assignments,
         documents::{self, Kind},
         inbox::{self, Mail},
-        inputs, sessions,
+        inputs, jobs, sessions, subagents,
         tickets::{self, NewTicket, Ticket},
         triggers::{self, Trigger},
     },
@@ -67,13 +67,31 @@ async fn index(tx: &mut Tx, ticket: &Ticket) -> Result<()> {
     Ok(documents::put(tx, ticket.space, Kind::Ticket, vec![(ticket.id.0, words::index_terms(&text))]).await?)
 }
 
-/// Fences the Worker, and has its machine end whatever runs for it.
+/// Fences whoever runs the session, and gives its allowance back.
+pub async fn suspend(tx: &mut Tx, session: SessionId) -> Result<()> {
+    let suspended = sessions::suspend(tx, session).await?;
+    budget::give_back(tx, &suspended.allowance_scopes, suspended.allowance).await
+}
+
+/// Fences the Worker and its subagents, and has their machine end whatever runs for them. Subagents end with their
+/// ticket, and outlast its being parked.
 async fn halt(tx: &mut Tx, ticket: &Ticket) -> Result<()> {
-    let suspended = sessions::suspend(tx, ticket.session).await?;
-    budget::give_back(tx, &suspended.allowance_scopes, suspended.allowance).await?;
-    for job in assignments::request_halt(tx, ticket.id, suspended.ops).await? {
-        let text = format!("{job} was stopped when the ticket became {}.", ticket.stage);
-        tx.send(ticket.session, Mail { text: &text, ..Mail::default() }).await?;
+    suspend(tx, ticket.session).await?;
+    let jobs = jobs::running(tx, ticket.id).await?;
+    let mut stopped = Vec::from_iter(jobs.iter().map(|job| (job.session, job.id.to_string())));
+    for subagent in subagents::of_ticket(tx, ticket.id).await?.iter().filter(|it| it.working) {
+        suspend(tx, subagent.session).await?;
+        if ticket.stage.has_ended() {
+            subagents::end(tx, subagent.session).await?;
+            log::cancel_open_calls(tx, subagent.session).await?;
+            stopped.push((subagent.parent, format!("The subagent {}", subagent.session)));
+        }
+    }
+    jobs::end_all(tx, ticket.id).await?;
+    assignments::request_halt(tx, ticket.id).await?;
+    for (owner, what) in stopped {
+        let text = format!("{what} was stopped when the ticket became {}.", ticket.stage);
+        tx.send(owner, Mail { text: &text, ..Mail::default() }).await?;
     }
     tx.hint(Hint::Control);
     tx.hint(Hint::Sessions);

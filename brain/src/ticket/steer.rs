@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub enum Admission {
-    Instruction { successor: Option<Mandate> },
+    Instruction { successor: Option<Box<Mandate>> },
     Evidence,
     Barred(String),
 }
@@ -56,7 +56,7 @@ pub async fn admit(tx: &mut Tx, ticket: &Ticket, trigger: &Trigger, asks: bool) 
     let widens = standing.is_err() || mandate.class == Class::Inferred || own.access > mandate.access;
     if asks && widens && may_use_machine {
         let budget = own.budget.zip(mandate.budget, i64::max);
-        return Ok(Admission::Instruction { successor: Some(Mandate { budget, ..own }) });
+        return Ok(Admission::Instruction { successor: Some(Box::new(Mandate { budget, ..own })) });
     }
     standing.map_or_else(|why| barred(&why), |_| Ok(Admission::Instruction { successor: None }))
 }
@@ -70,7 +70,7 @@ pub async fn give(tx: &mut Tx, ticket: &mut Ticket, trigger: &Trigger, admission
         Admission::Instruction { successor } => {
             if let Some(successor) = successor {
                 tickets::add_mandate(tx, ticket.id, &successor).await?;
-                ticket.mandate.0 = successor;
+                ticket.mandate.0 = *successor;
             }
             true
         }

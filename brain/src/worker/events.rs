@@ -1,4 +1,4 @@
-//! What a machine says unasked becomes mail for the ticket's Worker, once.
+//! What a machine says unasked becomes mail for the ticket's Worker, or for the subagent whose job it is, once.
 
 use manyhands_protocol::{action::Finished, message::OpId};
 
@@ -7,7 +7,7 @@ use crate::{
     brain::Brain,
     error::Result,
     ids::{JobId, MachineId},
-    store::{assignments, inbox::Mail},
+    store::{assignments, inbox::Mail, jobs},
     text::{Text, clip},
 };
 
@@ -21,18 +21,18 @@ pub async fn record(brain: &Brain, machine: MachineId, op: OpId, event: Event) -
     let Some(occupant) = occupant else { return Ok(()) };
     let mut tx = brain.begin(occupant.space).await?;
     let number = op.seq as i64;
-    let (is_news, text) = match event {
-        Event::JobEnded(end) => (
-            assignments::set_job(&mut tx, occupant.ticket, JobId(number), false).await?,
-            render::job_end(JobId(number), &end),
-        ),
+    let (to, text) = match event {
+        Event::JobEnded(end) => {
+            let text = Text::from(render::job_end(JobId(number), &end));
+            (jobs::end(&mut tx, occupant.ticket, JobId(number), Some(&text)).await?, text)
+        }
         Event::Notice(text) => (
-            assignments::record_notice(&mut tx, occupant.ticket, number).await?,
-            format!("From the machine: {}", clip(&text, 8000)),
+            assignments::record_notice(&mut tx, occupant.ticket, number).await?.then_some(occupant.session),
+            Text::from(format!("From the machine: {}", clip(&text, 8000))),
         ),
     };
-    if is_news {
-        tx.send(occupant.session, Mail { text: &Text::from(text), ..Mail::default() }).await?;
+    if let Some(session) = to {
+        tx.send(session, Mail { text: &text, ..Mail::default() }).await?;
     }
     tx.commit().await
 }

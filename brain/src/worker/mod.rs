@@ -1,21 +1,23 @@
-//! The Worker: one for each ticket, on the replica that holds its machine's socket.
+//! The Worker: one for each ticket, on the replica that holds its machine's socket. Its subagents are the same role.
 
+mod compaction;
+mod ending;
 pub mod events;
+mod guides;
 mod mail;
 mod render;
+pub mod team;
 mod tools;
 mod workspace;
 
-use std::time::Duration;
-
 use anyhow::Context;
-use manyhands_protocol::action::Action;
+use team::Team;
 use tools::{ReportState, WorkerTool};
-use workspace::Workspace;
+use workspace::{Errand, Workspace};
 
 use crate::{
-    error::{Error, Result, not_found, refuse},
-    ids::{TicketId, TriggerId},
+    error::{Result, not_found, refuse},
+    ids::{SessionId, TicketId},
     model::{Call, Tool},
     outbox,
     recall::{self, Viewer},
@@ -25,25 +27,21 @@ use crate::{
         tools::{describe, parse},
     },
     space::Tx,
-    states::{InputState, ParkedFor, Purpose, Stage},
+    states::{ParkedFor, Purpose, RoleName},
     store::{
-        assignments, inputs,
         leases::Wake,
+        sessions,
         tickets::{self, Ticket},
     },
-    text::{clip, headline},
-    ticket::{self, report::report, steer},
+    text::headline,
+    ticket,
 };
 
 pub const PROMPT: &str = include_str!("../../prompts/worker.md");
 
-const MAX_SUMMARY_CHARS: usize = 20_000;
 /// Replies in a row whose every call fails, after which the model is taken to be lost.
 const MAX_FRUITLESS_REPLIES: u32 = 8;
-/// How long a Worker may wait for nothing: with no job running and no question open.
-const IDLE_GRACE: Duration = Duration::from_secs(10);
-const NUDGE: &str = "No job is running, and nobody has heard from you: text outside `report` reaches no one. \
-                     Go on with the work, or call `report`.";
+const MOST_CALLS_AT_ONCE: usize = 16;
 
 pub fn tools() -> Vec<Tool> {
     describe::<WorkerTool>()
@@ -51,124 +49,107 @@ pub fn tools() -> Vec<Tool> {
 
 pub struct Worker {
     id: TicketId,
-    /// Set by `prepare`. Between steps the Mandate can only widen: whatever narrows it ends the lease.
-    place: Option<(Ticket, Workspace)>,
+    role: RoleName,
+    /// Set by `prepare`.
+    bench: Option<Bench>,
+}
+
+/// What a Worker has before it under one lease.
+struct Bench {
+    /// Between steps the Mandate can only widen: whatever narrows it ends the lease.
+    ticket: Ticket,
+    workspace: Workspace,
+    team: Team,
 }
 
 impl Worker {
-    pub fn new(id: TicketId) -> Self {
-        Self { id, place: None }
+    pub fn new(id: TicketId, role: RoleName) -> Self {
+        Self { id, role, bench: None }
     }
 
-    fn place(&mut self) -> Result<&mut (Ticket, Workspace)> {
-        Ok(self.place.as_mut().context("the Worker was not prepared")?)
+    fn bench(&mut self) -> Result<&mut Bench> {
+        Ok(self.bench.as_mut().context("the Worker was not prepared")?)
     }
+}
 
-    /// The tool, and the action that it asks of the machine if it is that kind.
-    fn plan(&self, session: &Session, call: &Call) -> Result<(WorkerTool, Option<Action>)> {
-        let (ticket, workspace) = self.place.as_ref().context("the Worker was not prepared")?;
+impl Bench {
+    /// The tool, and its errand on the machine if it is that kind.
+    fn plan(&self, session: &Session, call: &Call, op: i64) -> Result<(WorkerTool, Option<Errand>)> {
         let tool = parse(call, &session.log)?;
-        let concludes =
-            matches!(tool, WorkerTool::Deliver { .. } | WorkerTool::Report { state: ReportState::Done, .. });
-        if concludes && session.log.answers().iter().any(|answer| answer.failed) {
-            refuse!("not run, because an earlier call in this reply failed. Look at that first");
-        }
-        let action = tools::action(&tool, &ticket.mandate, &workspace.root)?;
-        Ok((tool, action))
-    }
-
-    async fn report(&self, tx: &mut Tx, state: ReportState, summary: &str) -> Result<Answer> {
-        if summary.trim().is_empty() || summary.chars().count() > MAX_SUMMARY_CHARS {
-            refuse!("`summary` must have 1 to {MAX_SUMMARY_CHARS} characters");
-        }
-        let inputs = inputs::of_ticket(tx, self.id).await?;
-        if inputs.iter().any(|input| input.instruction && input.state == InputState::Unread) {
-            refuse!(
-                "not sent, because a person has just written to you. Read their message, which follows, and then report"
-            );
-        }
-        let stage = match state {
-            ReportState::Done => Stage::Done,
-            ReportState::Question => Stage::Asking,
-            ReportState::Blocked => Stage::Blocked,
-            ReportState::Dropped => Stage::Dropped,
-        };
-        let mut ticket = tx.ticket(self.id).await?;
-        report(tx, &mut ticket, stage, summary).await?;
-        Ok(Answer::last("Reported."))
-    }
-
-    /// If the message was all that woke the ticket, it goes back to where it stood.
-    async fn hand_back(&self, tx: &mut Tx, trigger: TriggerId, reason: &str) -> Result<Answer> {
-        let mut ticket = tx.ticket(self.id).await?;
-        let inputs = inputs::of_ticket(tx, self.id).await?;
-        if trigger == ticket.trigger {
-            refuse!("{trigger} is what this ticket is for. If it cannot be done here, report `blocked`");
-        }
-        if !inputs.iter().any(|input| input.trigger == trigger && input.state == InputState::Read) {
-            refuse!("{trigger} is not a message that you have been given since your last report");
-        }
-        steer::hand_back(tx, &ticket, trigger, reason).await?;
-        let owed = |input: &inputs::Input| {
-            input.trigger != trigger
-                && input.instruction
-                && matches!(input.state, InputState::Unread | InputState::Read)
-        };
-        match ticket.resumed_from.filter(|_| !inputs.iter().any(owed) && ticket.commit == ticket.reported_commit) {
-            None => return Ok(Answer::ok("Handed back. Go on with your ticket.")),
-            Some(Stage::Asking) => {
-                (ticket.stage, ticket.resumed_from) = (Stage::Asking, None);
-                tickets::update(tx, &ticket).await?;
+        match tool {
+            WorkerTool::Deliver { .. } | WorkerTool::HandBack { .. } if self.team.me().is_some() => {
+                refuse!("only the ticket's Worker can do that. Say in your `report` what is needed")
             }
-            Some(ended) => ticket::end(tx, &mut ticket, ended, None).await?,
+            WorkerTool::Deliver { .. } | WorkerTool::Report { state: ReportState::Done, .. } => {
+                if session.log.answers().iter().any(|answer| answer.failed) {
+                    refuse!("not run, because an earlier call in this reply failed. Look at that first");
+                }
+                self.team.require_idle()?;
+            }
+            _ => {}
         }
-        Ok(Answer::last("Handed back."))
+        let action = tools::action(&tool, &self.ticket.mandate, &self.workspace.site.root)?;
+        let errand = action.map(|action| Errand { op, action, is_independent: tool.is_independent() });
+        Ok((tool, errand))
     }
 
-    /// A turn that ends without a report is waiting, but not for ever when there is nothing to wait for.
-    async fn after_silence(tx: &mut Tx, session: &Session, ticket: &mut Ticket) -> Result<Turn> {
-        if ticket.stage == Stage::Asking || !assignments::running_jobs(tx, ticket.id).await?.is_empty() {
-            return Ok(Turn::Rest(Wake::OnMail));
+    async fn refresh_team(&mut self, tx: &mut Tx, me: SessionId) -> Result<()> {
+        if self.workspace.is_shared {
+            self.team = Team::load(tx, self.ticket.id, me).await?;
+            self.workspace.stays_awake = self.team.is_at_work();
         }
-        if session.has_replied {
-            return Ok(Turn::Rest(Wake::OnMailOrAt(tx.now + IDLE_GRACE)));
-        }
-        if session.log.last_input() != Some(NUDGE) {
-            return Ok(Turn::Ask(Some(NUDGE.to_owned().into())));
-        }
-        let words = session.log.last_reply().map(|reply| clip(&reply.text, 4000)).unwrap_or_default();
-        let summary =
-            format!("The Worker's model stopped without a report, also after a reminder. It last wrote: {words}");
-        report(tx, ticket, Stage::Blocked, &summary).await.map(|()| Turn::Over)
+        Ok(())
     }
 }
 
 impl Role for Worker {
-    type Errand = Action;
+    type Errand = Errand;
 
     async fn prepare(&mut self, session: &mut Session) -> Result<bool> {
         let ticket =
             tickets::get(&mut *session.brain.db.conn().await?, self.id).await?.ok_or_else(|| not_found(self.id))?;
-        self.place = Workspace::enter(session, &ticket).await?.map(|workspace| (ticket, workspace));
-        Ok(self.place.is_some())
+        let Some(workspace) = Workspace::enter(session, &ticket).await? else { return Ok(false) };
+        let bench = self.bench.insert(Bench { ticket, workspace, team: Team::default() });
+        if bench.workspace.is_shared {
+            bench.workspace.stays_awake = true;
+            let mut tx = session.begin().await?;
+            if self.role == RoleName::Worker {
+                team::resume(&mut tx, self.id).await?;
+            }
+            bench.refresh_team(&mut tx, session.lease.session).await?;
+            tx.commit().await?;
+        }
+        Ok(true)
     }
 
     fn ticket(&self) -> Option<&Ticket> {
-        self.place.as_ref().map(|(ticket, _)| ticket)
+        self.bench.as_ref().map(|bench| &bench.ticket)
+    }
+
+    fn shares_ops(&self) -> bool {
+        self.bench.as_ref().is_some_and(|bench| bench.workspace.is_shared)
     }
 
     fn can_hurry(&self, session: &Session) -> bool {
         session.log.fruitless_replies < MAX_FRUITLESS_REPLIES
-            && self.place.as_ref().is_some_and(|(_, w)| w.is_reachable())
+            && !compaction::is_full(session)
+            && self.bench.as_ref().is_some_and(|bench| bench.workspace.is_reachable() && !bench.team.must_stop())
     }
 
-    async fn look(&mut self, tx: &mut Tx, session: &Session, _: bool) -> Result<Turn> {
-        let (ticket, workspace) = self.place()?;
-        *ticket = tx.ticket(ticket.id).await?;
-        if !workspace.is_reachable() {
+    async fn look(&mut self, tx: &mut Tx, session: &Session, overflowed: bool) -> Result<Turn> {
+        let bench = self.bench()?;
+        bench.ticket = tx.ticket(bench.ticket.id).await?;
+        bench.refresh_team(tx, session.lease.session).await?;
+        if bench.team.must_stop() {
+            return team::finish(tx, bench, "stopped", "It was stopped as asked.").await.map(|()| Turn::Over);
+        }
+        if !bench.workspace.is_reachable() {
             return Ok(Turn::Rest(Wake::OnMailOrAt(tx.now)));
         }
-        if let Some(input) = mail::read(tx, ticket, &workspace.briefing, &session.log).await? {
+        if let Some(turn) = compaction::turn(tx, bench, session, overflowed).await? {
+            return Ok(turn);
+        }
+        if let Some(input) = mail::read(tx, bench, session).await? {
             return Ok(Turn::Ask(Some(input)));
         }
         match session.log.next() {
@@ -178,36 +159,50 @@ impl Role for Worker {
                     "The Worker's model made no working tool call in {MAX_FRUITLESS_REPLIES} replies, so it was stopped. \
                      The last result was: {last}"
                 );
-                report(tx, ticket, Stage::Blocked, &summary).await.map(|()| Turn::Over)
+                ending::blocked(tx, bench, &summary).await
             }
             Next::Ask => Ok(Turn::Ask(None)),
-            _ => Self::after_silence(tx, session, ticket).await,
+            _ => ending::after_silence(tx, bench, session).await,
         }
     }
 
-    fn errand(&self, session: &Session, call: &Call) -> Option<Action> {
-        self.plan(session, call).ok()?.1.filter(|_| !session.log.turn_has_ended())
+    /// Calls that change things run alone, and so keep their order.
+    fn errands(&self, session: &Session) -> Vec<Errand> {
+        let Some(bench) = self.bench.as_ref().filter(|_| !session.log.turn_has_ended()) else { return Vec::new() };
+        let mut open = session.log.open_calls().map_while(|(call, op)| bench.plan(session, call, op).ok()?.1);
+        match open.next() {
+            Some(first) if first.is_independent => {
+                [first].into_iter().chain(open.take_while(|it| it.is_independent)).take(MOST_CALLS_AT_ONCE).collect()
+            }
+            first => Vec::from_iter(first),
+        }
     }
 
-    async fn run_errand(&mut self, session: &mut Session, action: Action, op: i64) -> Result<bool> {
-        let (ticket, workspace) = self.place()?;
-        workspace.perform(session, ticket, op, action).await
+    async fn run_errands(&mut self, session: &mut Session, errands: Vec<Errand>) -> Result<bool> {
+        let Bench { ticket, workspace, .. } = self.bench()?;
+        workspace.perform(session, ticket, errands).await
     }
 
     async fn act(&mut self, tx: &mut Tx, session: &Session, call: &Call) -> Result<Answer> {
-        let viewer = Viewer::Worker(self.ticket().context("the Worker was not prepared")?);
-        match self.plan(session, call)?.0 {
-            WorkerTool::Report { state, summary } => self.report(tx, state, &summary).await,
-            WorkerTool::HandBack { trigger, reason } => self.hand_back(tx, trigger, &reason).await,
-            WorkerTool::Recall(request) => recall::recall(tx, &viewer, request).await.map(Answer::ok),
-            WorkerTool::Search { query } => recall::search(tx, &viewer, &query).await.map(Answer::ok),
-            _ => Err(Error::Internal(anyhow::anyhow!("`{}` runs on the machine", call.name))),
-        }
+        let (bench, me) = (self.bench()?, session.lease.session);
+        let viewer = Viewer::Worker(&bench.ticket);
+        let answer = match bench.plan(session, call, 0)?.0 {
+            WorkerTool::Report { state, summary } => return ending::report(tx, bench, state, &summary).await,
+            WorkerTool::HandBack { trigger, reason } => return ending::hand_back(tx, bench, trigger, &reason).await,
+            WorkerTool::Recall(request) => return recall::recall(tx, &viewer, request).await.map(Answer::ok),
+            WorkerTool::Search { query } => {
+                return recall::search_with_log(tx, &viewer, me, &query).await.map(Answer::ok);
+            }
+            WorkerTool::Subagent { task } => team::start(tx, bench, session, &task).await?,
+            WorkerTool::Job { job, action, text, .. } => team::steer(tx, bench, me, job, action, text).await?,
+            _ => return Err(anyhow::anyhow!("`{}` runs on the machine", call.name).into()),
+        };
+        bench.refresh_team(tx, me).await.map(|()| answer)
     }
 
     fn committed(&mut self) {
-        if let Some((_, workspace)) = &mut self.place {
-            workspace.release();
+        if let Some(bench) = &mut self.bench {
+            bench.workspace.release();
         }
     }
 
@@ -216,21 +211,22 @@ impl Role for Worker {
         outbox::tell(tx, &ticket, Purpose::Notice, key, text).await
     }
 
-    async fn give_up(&mut self, tx: &mut Tx, _: &Session, setback: Setback) -> Result<Option<Wake>> {
+    async fn give_up(&mut self, tx: &mut Tx, session: &Session, setback: Setback) -> Result<Option<Wake>> {
         let ticket = &mut tx.ticket(self.id).await?;
-        match setback {
-            Setback::Budget(exhausted) => {
+        match (setback, &mut self.bench) {
+            (Setback::Budget(exhausted), _) => {
                 let who = if exhausted.budget == ParkedFor::TicketBudget { "Say" } else { "An operator can say" };
                 let note = format!("{}. {who} \"continue\" to allow as much again.", exhausted.what);
                 ticket::park_once(tx, ticket, exhausted.budget, &note, &exhausted.key).await?;
             }
-            Setback::Overflow(why) => {
-                let summary = format!("The work outgrew the model's context window, so it cannot go on: {why}");
-                report(tx, ticket, Stage::Blocked, &summary).await?;
+            // A new context can also be made without the notes that the model would not write.
+            (setback, Some(bench)) if matches!(setback, Setback::Overflow(_)) || session.log.awaits_notes() => {
+                bench.workspace.stays_awake = true;
+                sessions::set_stale(tx, session.lease.session, true).await?;
+                return Ok(Some(Wake::OnMailOrAt(tx.now)));
             }
-            Setback::Fault(why) => {
-                ticket::park(tx, ticket, ParkedFor::Fault, &format!("Say \"continue\" to try again. {why}")).await?;
-            }
+            (Setback::Fault(why) | Setback::Overflow(why), Some(bench)) => ending::fault(tx, bench, &why).await?,
+            (Setback::Fault(why) | Setback::Overflow(why), None) => ending::park(tx, ticket, &why).await?,
         }
         Ok(None)
     }

@@ -2,10 +2,18 @@
 
 use std::sync::LazyLock;
 
-use manyhands_protocol::action::{Excerpt, Exit, Finished, Lines, Opened, Outcome, Page};
+use manyhands_protocol::{
+    action::{Action, Content, Excerpt, Exit, Finished, Lines, Opened, Outcome, Page},
+    proof::{Check, Proof},
+};
 use regex::Regex;
 
-use crate::{ids::JobId, session::log::Answer, text};
+use crate::{
+    ids::JobId,
+    session::log::{Answer, Input},
+    text,
+    ticket::delivery::verdict,
+};
 
 /// Colours and cursor movements cost tokens and mean nothing here.
 fn plain(bytes: &[u8]) -> String {
@@ -69,14 +77,35 @@ fn lines(lines: &Lines) -> String {
 }
 
 pub fn briefing(opened: &Opened, platform: &str) -> String {
-    let Opened { branch, base_branch, base_commit, root, notes } = opened;
+    let Opened { branch, base_branch, base_commit, root, notes, .. } = opened;
     let base = text::clip(base_commit, 12).replace('…', "");
     let place = format!("Workspace: {root} ({platform}), on your branch {branch}, made from {base_branch} at {base}.");
     text::Text::from([&[place], &notes[..]].concat().join("\n")).into()
 }
 
+fn refutation(commit: &str, proof: &Proof, may_insist: bool) -> String {
+    let shown = |what: &str, check: &Check| {
+        let end = format!("{what} `{}`: {}", check.command, exit(&check.exit));
+        if check.output.is_empty() { end } else { format!("{end}\n{}", text::quote(&plain(check.output.as_bytes()))) }
+    };
+    let mut parts = vec![format!(
+        "nothing was pushed. Your work is committed as {commit:.12}, and this was run on a clean checkout of it, which \
+         lacks whatever git ignores and whatever you installed:"
+    )];
+    parts.extend(proof.checks.iter().map(|check| shown("The check", check)));
+    if let Some(run) = &proof.reproduction {
+        parts.push(shown("With the fix, which must pass,", &run.after));
+        parts.push(shown("Without the fix, which must run and fail,", &run.before));
+    }
+    parts.push(String::from(match may_insist {
+        true => "Mend that and deliver again. If it cannot be mended, delivering again with no change pushes a draft that says what failed.",
+        false => "Mend that and deliver again. If it cannot be mended, report `dropped`.",
+    }));
+    parts.join("\n")
+}
+
 /// `job` is the one that the call started or named.
-pub fn outcome(job: JobId, outcome: &Outcome) -> Answer {
+pub fn outcome(job: JobId, action: &Action, outcome: &Outcome) -> Answer {
     Answer::ok(match outcome {
         Outcome::Failed(why) => return Answer::failed(why),
         Outcome::Unknown(known) => return Answer::failed(format!("outcome unknown: {known}")),
@@ -98,8 +127,23 @@ pub fn outcome(job: JobId, outcome: &Outcome) -> Answer {
         Outcome::Edited { line } => format!("Edited at line {line}."),
         Outcome::Written { created } => if *created { "Created." } else { "Replaced." }.into(),
         Outcome::Delivered(pushed) => format!(
-            "Pushed {} to {}. Against its base the branch changes {} file(s): +{} -{}.",
-            pushed.commit, pushed.branch, pushed.files, pushed.added, pushed.removed
+            "Pushed {} to {}. Against its base the branch changes {} file(s): +{} -{}. {}",
+            pushed.commit,
+            pushed.branch,
+            pushed.files,
+            pushed.added,
+            pushed.removed,
+            verdict(&pushed.proof)
         ),
+        Outcome::Refuted { commit, proof } => {
+            let may_insist = matches!(action, Action::Deliver { trial, .. } if trial.may_insist);
+            return Answer::failed(refutation(commit, proof, may_insist));
+        }
+        Outcome::Content(Content { text, images }) => {
+            let mut shown = Input::from(text.clone());
+            let name = if let Action::Read { path, .. } = action { path } else { "part of this result" };
+            images.iter().for_each(|bytes| shown.attach(name, bytes));
+            return Answer { images: shown.images, ..Answer::ok(shown.text) };
+        }
     })
 }

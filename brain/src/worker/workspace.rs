@@ -2,19 +2,31 @@
 
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
 use manyhands_protocol::{
     action::{Action, Open, Outcome, Requester},
     message::{OpId, ToHand, WorkspaceId},
 };
 
-use super::render;
+use super::{compaction, guides, render, tools::in_clone};
 use crate::{
     brain::Brain,
     error::{Error, Result},
-    ids::{JobId, MachineId},
-    session::{Session, log::Entry},
+    ids::{JobId, MachineId, SessionId},
+    session::{
+        Session,
+        log::{Answer, Entry},
+    },
+    space::Tx,
     states::ParkedFor,
-    store::{assignments, deliveries::Delivery, machines, tickets::Ticket},
+    store::{
+        assignments::{self, Site},
+        deliveries::{self, Delivery},
+        inbox::Mail,
+        jobs::{self, Job},
+        machines,
+        tickets::Ticket,
+    },
     text::{Text, headline},
     ticket,
 };
@@ -22,12 +34,32 @@ use crate::{
 /// After a restore, numbering goes on beyond any that the machine can have seen.
 const OPS_SKIPPED_AFTER_RESTORE: i64 = 1_000_000;
 
+/// A call's action, under the number of its operation.
+pub struct Errand {
+    pub op: i64,
+    pub action: Action,
+    pub is_independent: bool,
+}
+
+impl Errand {
+    /// The one that it starts or names.
+    fn job(&self) -> JobId {
+        match self.action {
+            Action::Output { job, .. } | Action::Input { job, .. } | Action::Kill { job } => JobId(job as i64),
+            _ => JobId(self.op),
+        }
+    }
+}
+
 pub struct Workspace {
     brain: Arc<Brain>,
     machine: MachineId,
     id: WorkspaceId,
-    pub root: String,
-    pub briefing: String,
+    pub site: Site,
+    /// The ticket has had a subagent.
+    pub is_shared: bool,
+    /// Somebody goes on using the sandbox when this lease ends.
+    pub stays_awake: bool,
     /// Outcomes that the hand keeps until they are committed.
     unreleased: Vec<OpId>,
 }
@@ -37,14 +69,14 @@ impl Workspace {
     pub async fn enter(session: &mut Session, ticket: &Ticket) -> Result<Option<Self>> {
         let brain = session.brain.clone();
         let assignment = assignments::get(&mut *brain.db.conn().await?, ticket.id).await?;
-        let is_open = assignment.opened.is_some();
-        let (root, briefing) = assignment.opened.unwrap_or_default();
+        let is_open = assignment.site.is_some();
         let mut workspace = Self {
             brain,
             machine: assignment.machine,
             id: assignment.workspace,
-            root,
-            briefing,
+            site: assignment.site.unwrap_or_default(),
+            is_shared: assignment.is_shared,
+            stays_awake: false,
             unreleased: Vec::new(),
         };
         Ok((is_open || workspace.open(session, ticket).await?).then_some(workspace))
@@ -57,8 +89,9 @@ impl Workspace {
         let requester = ticket.mandate.person.clone().map(|name| Requester { email: email(&name), name });
         tx.commit().await?;
         let repo = ticket.mandate.repo.clone().unwrap_or_default();
-        let open = Open { repo, ticket: ticket.id.0 as u64, title: ticket.title.clone(), requester };
-        let outcome = self.run(session, op, Action::Open(open)).await?;
+        let open = Action::Open(Open { repo, ticket: ticket.id.0 as u64, title: ticket.title.clone(), requester });
+        let outcome = self.run(session, op, open.clone()).await?;
+        self.unreleased.push(self.op(op));
         if outcome == Outcome::Ahead {
             session.take_ops(OPS_SKIPPED_AFTER_RESTORE);
         }
@@ -66,10 +99,11 @@ impl Workspace {
         if let Outcome::Opened(opened) = outcome {
             let platform =
                 machines::get(&mut tx, self.machine).await?.map(|machine| machine.platform).unwrap_or_default();
-            (self.briefing, self.root) = (render::briefing(&opened, &platform), Text::from(opened.root).into());
-            assignments::set_opened(&mut tx, ticket.id, &Text::from(opened.branch), &self.root, &self.briefing).await?;
+            let briefing = render::briefing(&opened, &platform);
+            self.site = Site { briefing, root: Text::from(opened.root).into(), guides: opened.guides.into() };
+            assignments::set_opened(&mut tx, ticket.id, &Text::from(opened.branch), &self.site).await?;
         } else {
-            let why = headline(&render::outcome(JobId(op), &outcome).text, 2000);
+            let why = headline(&render::outcome(JobId(op), &open, &outcome).text, 2000);
             let note = format!("Its workspace could not be set up. Say \"continue\" to try again. {why}");
             let mut ticket = tx.ticket(ticket.id).await?;
             ticket::park(&mut tx, &mut ticket, ParkedFor::Fault, &note).await?;
@@ -84,49 +118,63 @@ impl Workspace {
         self.brain.links.get(self.machine).is_some_and(|link| link.takes_work())
     }
 
-    async fn run(&mut self, session: &Session, seq: i64, action: Action) -> Result<Outcome> {
-        let link = self.brain.links.get(self.machine).ok_or(Error::Interrupted)?;
-        let (op, has_effects) = (OpId { workspace: self.id, seq: seq as u64 }, action.has_effects());
-        let outcome = link.run(op, action, session.may_have_sent(seq)).await.ok_or(Error::Interrupted)?;
-        self.unreleased.extend(has_effects.then_some(op));
-        Ok(outcome)
+    fn op(&self, seq: i64) -> OpId {
+        OpId { workspace: self.id, seq: seq as u64 }
     }
 
-    /// Runs a call's action and records its result. Returns false if that has parked the ticket.
-    pub async fn perform(&mut self, session: &mut Session, ticket: &Ticket, seq: i64, action: Action) -> Result<bool> {
-        let kills = matches!(action, Action::Kill { .. });
-        let job = match action {
-            Action::Output { job, .. } | Action::Input { job, .. } | Action::Kill { job } => JobId(job as i64),
-            _ => JobId(seq),
-        };
-        let (title, body) = match &action {
-            Action::Deliver { title, body, .. } => (title.clone(), body.clone()),
-            _ => Default::default(),
-        };
-        let outcome = self.run(session, seq, action).await?;
-        session.record(Entry::Result(render::outcome(job, &outcome)));
-        if outcome == Outcome::Ahead {
-            session.take_ops(OPS_SKIPPED_AFTER_RESTORE);
-        } else if !kills && !matches!(outcome, Outcome::Running(_) | Outcome::Delivered(_)) {
+    async fn run(&self, session: &Session, seq: i64, action: Action) -> Result<Outcome> {
+        let link = self.brain.links.get(self.machine).ok_or(Error::Interrupted)?;
+        link.run(self.op(seq), action, session.may_have_sent(seq), self.is_shared).await.ok_or(Error::Interrupted)
+    }
+
+    /// Runs the errands at once and records their results. Returns false if that has parked the ticket.
+    pub async fn perform(&mut self, session: &mut Session, ticket: &Ticket, errands: Vec<Errand>) -> Result<bool> {
+        let outcomes = try_join_all(errands.iter().map(|it| self.run(session, it.op, it.action.clone()))).await?;
+        let mut lasting = Vec::new();
+        for (errand, outcome) in errands.into_iter().zip(outcomes) {
+            let answer = compaction::fit(session, render::outcome(errand.job(), &errand.action, &outcome));
+            let answer = self.with_guides(session, &errand, answer).await?;
+            session.record(Entry::Result(answer));
+            self.unreleased.extend(errand.action.has_effects().then_some(self.op(errand.op)));
+            if outcome == Outcome::Ahead {
+                session.take_ops(OPS_SKIPPED_AFTER_RESTORE);
+            }
+            if matches!(errand.action, Action::Kill { .. })
+                || matches!(
+                    outcome,
+                    Outcome::Ahead | Outcome::Running(_) | Outcome::Delivered(_) | Outcome::Refuted { .. }
+                )
+            {
+                lasting.push((errand, outcome));
+            }
+        }
+        if lasting.is_empty() {
             return Ok(true);
         }
         let mut tx = session.begin().await?;
-        match outcome {
-            Outcome::Ahead => {
-                let note = "Its machine remembers later work than the database does, as after a restore from a backup. \
-                            Check the branch, then say \"continue\" or \"stop\".";
-                let mut ticket = tx.ticket(ticket.id).await?;
-                ticket::park(&mut tx, &mut ticket, ParkedFor::Fault, note).await?;
-            }
-            Outcome::Delivered(pushed) => {
-                let [commit, branch] = [pushed.commit, pushed.branch].map(|name| Text::from(name).into());
-                let delivery = Delivery { commit, branch, title, body, proof: Default::default() };
-                ticket::delivery::record(&mut tx, ticket.id, &delivery).await?;
-            }
-            _ if kills => assignments::forget_job(&mut tx, ticket.id, job).await?,
-            _ => drop(assignments::set_job(&mut tx, ticket.id, job, true).await?),
+        for (errand, outcome) in lasting {
+            keep(&mut tx, ticket, session.lease.session, errand, outcome).await?;
         }
         session.commit(tx).await
+    }
+
+    /// The first result in a context about a file in a folder brings that folder's instructions.
+    async fn with_guides(&self, session: &Session, errand: &Errand, mut answer: Answer) -> Result<Answer> {
+        let file = match &errand.action {
+            Action::Read { path, .. } | Action::Edit { path, .. } | Action::Write { path, .. } => path,
+            Action::ReadDefault { path } => return Ok(Answer { guides: vec![path.clone()], ..answer }),
+            _ => return Ok(answer),
+        };
+        let covering = in_clone(&self.site.root, file).map(|file| guides::covering(&self.site.guides, &file));
+        for path in covering.into_iter().flatten().filter(|path| !session.log.guides.contains(*path)) {
+            let read = self.run(session, errand.op, Action::ReadDefault { path: path.into() }).await?;
+            if let Outcome::Content(content) = read {
+                let card = guides::card(path, &content.text, compaction::room_in_bytes(session) / 10);
+                answer.text = format!("{card}\n[the result follows]\n{}", answer.text);
+                answer.guides.push(path.into());
+            }
+        }
+        Ok(answer)
     }
 
     pub fn release(&mut self) {
@@ -142,9 +190,42 @@ impl Workspace {
     }
 }
 
-/// However the lease ends, the sandbox need not stay.
+/// Stores what an outcome means beyond the log.
+async fn keep(tx: &mut Tx, ticket: &Ticket, session: SessionId, errand: Errand, outcome: Outcome) -> Result<()> {
+    let (id, clean) = (errand.job(), |text: String| String::from(Text::from(text)));
+    match (errand.action, outcome) {
+        (_, Outcome::Ahead) => {
+            let note = "Its machine remembers later work than the database does, as after a restore from a backup. \
+                        Check the branch, then say \"continue\" or \"stop\".";
+            let mut ticket = tx.ticket(ticket.id).await?;
+            ticket::park(tx, &mut ticket, ParkedFor::Fault, note).await?;
+        }
+        (Action::Deliver { title, body, .. }, Outcome::Delivered(pushed)) => {
+            let (commit, branch, proof) = (clean(pushed.commit), clean(pushed.branch), pushed.proof.into());
+            ticket::delivery::record(tx, ticket.id, &Delivery { commit, branch, title, body, proof }).await?;
+        }
+        (_, Outcome::Refuted { commit, proof }) => {
+            deliveries::add_refutation(tx, ticket.id, &clean(commit), &proof).await?
+        }
+        (Action::Bash { command, .. }, Outcome::Running(_)) => {
+            if let Some(text) = jobs::start(tx, ticket.id, &Job { id, session, command: clean(command) }).await? {
+                tx.send(session, Mail { text: &text, ..Mail::default() }).await?;
+            }
+        }
+        (Action::Kill { .. }, _) => {
+            if let Some(owner) = jobs::end(tx, ticket.id, id, None).await?.filter(|owner| *owner != session) {
+                tx.send(owner, Mail { text: &format!("{id} was stopped by {session}."), ..Mail::default() }).await?;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
 impl Drop for Workspace {
     fn drop(&mut self) {
-        self.send(ToHand::Rest(self.id));
+        if !self.stays_awake {
+            self.send(ToHand::Rest(self.id));
+        }
     }
 }

@@ -170,6 +170,12 @@ impl Daemon {
         };
         match frame {
             ToHand::Run { op, action, again } => operation::receive(self, op, action, again),
+            ToHand::RunShared { op, action, again } => {
+                if !self.journal.ledger().is_shared(op.workspace) {
+                    note_if_known(op, Entry::Shared(op.workspace));
+                }
+                operation::receive(self, op, action, again);
+            }
             ToHand::Release(op) if self.journal.ledger().holds(op) => self.journal.note(Entry::Released(op)),
             ToHand::Release(_) => {}
             ToHand::ReleaseJob(op) => note_if_known(op, Entry::JobReleased(op)),

@@ -13,7 +13,7 @@ use tokio::task::spawn_local;
 
 use super::Daemon;
 use crate::{
-    delivery,
+    delivery, guides,
     journal::{Admission, Digest, Entry},
     sandbox::channel::{Reply, Request},
     workspace::{self, Lease, Workspace, jobs},
@@ -162,6 +162,7 @@ async fn perform(
     let use_file = async |request| {
         Ok(match enter(true).await?.sandbox().await?.ask(request).await? {
             Some(Reply::Lines(lines)) if digest.is_none() => Outcome::Lines(lines),
+            Some(Reply::Content(content)) if digest.is_none() => Outcome::Content(content),
             Some(Reply::Edited(line)) => Outcome::Edited { line },
             Some(Reply::Written(created)) => Outcome::Written { created },
             _ => {
@@ -178,6 +179,11 @@ async fn perform(
             jobs::bash(enter(true).await?, op, jobs::Command { script: command, terminal, patience_ms, timeout_s })
                 .await
         }
+        Action::ReadDefault { path } => {
+            let record = enter(true).await?.record()?;
+            Box::pin(guides::read(daemon, &record, &path)).await.map(Outcome::Content)
+        }
+        Action::Mcp(_) => bail!("This machine has no MCP servers"),
         Action::Output { job, offset } => jobs::page(daemon, workspace, job, offset),
         Action::Input { job, text } => {
             begin().await?;
@@ -194,11 +200,11 @@ async fn perform(
                 .unwrap_or_else(|| bail!("The ticket was stopped while its workspace was being made."))
                 .map(Outcome::Opened)
         }
-        Action::Deliver { title, body, bounds } => {
+        Action::Deliver { title, body, bounds, trial } => {
             let lease = enter(true).await?;
-            let delivery = Box::pin(delivery::deliver(&lease, op.seq, &title, &body, &bounds));
+            let delivery = Box::pin(delivery::deliver(&lease, op.seq, &title, &body, &bounds, &trial));
             match workspace.unless_halted(op.seq, delivery).await {
-                Some(delivered) => delivered.map(Outcome::Delivered),
+                Some(outcome) => outcome,
                 None => Ok(Outcome::Unknown(
                     "The ticket was stopped during delivery, which may or may not have pushed. It is safe to repeat."
                         .into(),

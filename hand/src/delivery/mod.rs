@@ -1,37 +1,48 @@
-//! Delivery: commit in the sandbox, take the commits out, inspect them, and push one branch against an expected head.
+//! Delivery: commit in the sandbox, take the commits out, inspect and try them, and push one branch against an expected head.
 
 pub mod approval;
 mod inspect;
 mod lfs;
 mod staging;
 
-use std::{path::PathBuf, rc::Rc};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use inspect::Candidate;
-use manyhands_protocol::action::{Bounds, Delivered};
+pub use inspect::name_some;
+use manyhands_protocol::{
+    action::{Bounds, Delivered, Outcome},
+    proof::Trial,
+};
 use staging::Staging;
 
 use crate::{
     git::Git,
-    project::Project,
-    sandbox::Sandbox,
+    proof::{self, Commit},
     workspace::{Lease, Record, SCRIPT_DEADLINE, Upstream, still_offered},
 };
 
 /// Each travels as one argument of a command.
 const LONGEST_TEXT: usize = 100_000;
 
-pub async fn deliver(lease: &Lease, seq: u64, title: &str, body: &str, bounds: &Bounds) -> Result<Delivered> {
+pub async fn deliver(
+    lease: &Lease,
+    seq: u64,
+    title: &str,
+    body: &str,
+    bounds: &Bounds,
+    trial: &Trial,
+) -> Result<Outcome> {
     let _exclusive = lease.workspace.exclusive.lock().await;
     ensure!(!title.trim().is_empty(), "Nothing was pushed: the title is empty");
     ensure!(
         title.len() + body.len() <= LONGEST_TEXT,
         "Nothing was pushed: the title and body are over {LONGEST_TEXT} bytes"
     );
-    let ready = prepare(lease, seq, title, body, bounds).await.context("Nothing was pushed")?;
-    push(lease, &ready).await?;
-    Ok(ready.delivered)
+    match prepare(lease, seq, title, body, bounds, trial).await.context("Nothing was pushed")? {
+        Ok(ready) => push(lease, &ready).await.map(|()| Outcome::Delivered(ready.delivered)),
+        Err(refuted) => Ok(refuted),
+    }
 }
 
 /// A branch that has passed inspection.
@@ -42,12 +53,21 @@ struct Ready {
     delivered: Delivered,
 }
 
-async fn prepare(lease: &Lease, seq: u64, title: &str, body: &str, bounds: &Bounds) -> Result<Ready> {
+/// The inner error is a proof that does not hold.
+async fn prepare(
+    lease: &Lease,
+    seq: u64,
+    title: &str,
+    body: &str,
+    bounds: &Bounds,
+    trial: &Trial,
+) -> Result<Result<Ready, Outcome>> {
     let (daemon, record, sandbox) = (&lease.daemon, lease.record()?, lease.sandbox().await?);
     lease.fetch().await?;
     let mut upstream = lease.upstream().await?;
     lease.fetch_parts(&mut upstream).await;
-    let (git, mirror, base, expected) = (daemon.git(), &upstream.recipe.mirror, &upstream.recipe.base, &upstream.tip);
+    let (git, mirror, base, expected) =
+        (daemon.git(), &upstream.recipe.mirror, &upstream.recipe.base.clone(), &upstream.tip);
 
     let arguments: [&str; _] = [&record.branch, &title.replace('\0', ""), &body.replace('\0', ""), &record.credit];
     let said = sandbox.script(include_str!("commit.sh"), &arguments, Some(seq), SCRIPT_DEADLINE).await?;
@@ -69,10 +89,24 @@ async fn prepare(lease: &Lease, seq: u64, title: &str, body: &str, bounds: &Boun
     );
     keep_their_commits(lease, git, &record, expected.as_deref(), head).await?;
     let large_files = lfs::import(&staging, mirror, &sandbox, seq, head, &known).await?;
-    if expected.as_deref() != Some(head) {
-        let candidate = Candidate { git, head, known: &known, changes: &changes, large_files: &large_files };
+    let candidate = Candidate { git, head, known: &known, changes: &changes, large_files: &large_files };
+    let is_new = expected.as_deref() != Some(head);
+    if is_new {
         inspect::inspect(&candidate, bounds).await?;
-        run_checks(&sandbox, seq, &upstream.recipe.project).await?;
+    }
+    let added = match trial.reproduction {
+        Some(_) => git.text(&["diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", &fork, head]).await?,
+        None => String::new(),
+    };
+    let (changed, added) = (changes.iter().map(|change| &*change.path).collect(), added.split('\0').collect());
+    let commit = Commit { id: head, fork: &fork, changed, added, staging: staging.folder.path() };
+    let proof = proof::gather(lease, &mut upstream.recipe, &commit, trial).await?;
+    let attempt = Some((head.to_owned(), trial.clone()));
+    if !(proof.holds() || trial.may_insist && record.refuted == attempt) {
+        lease.workspace.update(|record| record.refuted = attempt)?;
+        return Ok(Err(Outcome::Refuted { commit: head.into(), proof }));
+    }
+    if is_new {
         // Last, so that the owner is asked only about a commit that can go.
         approval::require(lease, &candidate, &fork).await?;
     }
@@ -84,16 +118,9 @@ async fn prepare(lease: &Lease, seq: u64, title: &str, body: &str, bounds: &Boun
         files: sum(|_| 1),
         added: sum(|change| change.added),
         removed: sum(|change| change.removed),
+        proof,
     };
-    Ok(Ready { staging, upstream, large_files, delivered })
-}
-
-async fn run_checks(sandbox: &Rc<Sandbox>, seq: u64, project: &Project) -> Result<()> {
-    for check in project.checks.list() {
-        let passed = sandbox.script(check, &[], Some(seq), project.deadline()).await;
-        passed.with_context(|| format!("Your work is committed, and the repository's check `{check}` fails"))?;
-    }
-    Ok(())
+    Ok(Ok(Ready { staging, upstream, large_files, delivered }))
 }
 
 fn is_object_id(text: &str) -> bool {

@@ -1,6 +1,6 @@
 //! What the journal knows, and what follows from it. No input or output happens here.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use manyhands_protocol::{
     action::{Action, Finished, Outcome},
@@ -11,6 +11,8 @@ use sha2::{Digest as _, Sha256};
 
 /// Beyond this many, a workspace's oldest outcomes, job ends and notices count as released.
 const MOST_KEPT: usize = 256;
+/// In a shared workspace a number can come after this many higher ones were released.
+const MOST_OVERTAKING: usize = 4096;
 
 /// Tells one action from another without keeping it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +41,8 @@ pub enum Entry {
     Noticed(OpId, String),
     NoticeReleased(OpId),
     Forgotten(WorkspaceId),
+    /// From now on its numbers can come out of order.
+    Shared(WorkspaceId),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,7 +51,10 @@ pub struct Ledger(HashMap<WorkspaceId, Book>);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Book {
     trusted_from: Option<u64>,
+    /// Every number up to this one counts as released.
     released: Option<u64>,
+    /// In a shared workspace, the numbers above `released` and `halted` that have been released.
+    released_apart: Option<BTreeSet<u64>>,
     halted: Option<u64>,
     operations: BTreeMap<u64, (Digest, Option<Outcome>)>,
     /// Commands that were answered with `Running`, and their ends.
@@ -77,6 +84,14 @@ impl Ledger {
             Some((_, Some(outcome))) => Admission::Answer(outcome.clone()),
             Some((_, None)) => Admission::Wait,
             None if Some(op.seq) <= book.released => Admission::Answer(Outcome::Ahead),
+            // What was halted cannot start, so it need not be told apart from what has run.
+            None if book
+                .released_apart
+                .as_ref()
+                .is_some_and(|it| it.contains(&op.seq) || !again && self.is_halted(op)) =>
+            {
+                Admission::Answer(Outcome::Ahead)
+            }
             None if again && !self.is_trusted(op) => Admission::Doubt,
             None => Admission::Start,
         }
@@ -88,6 +103,10 @@ impl Ledger {
 
     pub fn is_halted(&self, op: OpId) -> bool {
         self.0.get(&op.workspace).is_some_and(|book| Some(op.seq) <= book.halted)
+    }
+
+    pub fn is_shared(&self, workspace: WorkspaceId) -> bool {
+        self.0.get(&workspace).is_some_and(|book| book.released_apart.is_some())
     }
 
     pub fn holds(&self, op: OpId) -> bool {
@@ -150,6 +169,7 @@ impl Ledger {
                 let book = self.book(op);
                 book.halted = book.halted.max(Some(op.seq));
                 book.jobs.retain(|&seq, _| seq > op.seq);
+                book.released_apart.iter_mut().for_each(|apart| apart.retain(|&seq| seq > op.seq));
             }
             Entry::Noticed(op, text) => {
                 let book = self.book(op);
@@ -160,6 +180,7 @@ impl Ledger {
                 }
             }
             Entry::NoticeReleased(op) => _ = self.book(op).notices.remove(&op.seq),
+            Entry::Shared(workspace) => _ = self.0.entry(workspace).or_default().released_apart.get_or_insert_default(),
             Entry::Forgotten(workspace) => _ = self.0.remove(&workspace),
         }
     }
@@ -191,7 +212,11 @@ impl Book {
     fn release(&mut self, seq: u64) {
         if let Some((_, Some(_))) = self.operations.get(&seq) {
             self.operations.remove(&seq);
-            self.released = self.released.max(Some(seq));
+            let settled = self.released_apart.as_mut().map_or(Some(seq), |apart| {
+                apart.insert(seq);
+                (apart.len() > MOST_OVERTAKING).then(|| apart.pop_first())?
+            });
+            self.released = self.released.max(settled);
         }
     }
 }

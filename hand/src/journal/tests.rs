@@ -87,3 +87,25 @@ fn outcomes_that_are_never_released_do_not_pile_up_and_never_run_again() {
     assert_eq!(ledger.admit(op(0), digest, true), Admission::Answer(Outcome::Ahead));
     assert_eq!(ledger.admit(op(900), digest, true), Admission::Answer(Outcome::Edited { line: 900 }));
 }
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(48))]
+
+    #[test]
+    fn shared_numbers_start_in_any_order_and_each_once(order in Just(Vec::from_iter(1..30_u64)).prop_shuffle(), halt_at in 0..29_usize) {
+        let (mut ledger, digest) = (Ledger::default(), Digest::of(&Action::Kill { job: 0 }));
+        let op = |seq| OpId { workspace: WorkspaceId([0; 16]), seq };
+        ledger.apply(Entry::Trusted(op(0)));
+        ledger.apply(Entry::Shared(op(0).workspace));
+        for (place, &seq) in order.iter().enumerate() {
+            let starts = |ledger: &Ledger, seq, again| ledger.admit(op(seq), digest, again) == Admission::Start && !ledger.is_halted(op(seq));
+            prop_assert_eq!(starts(&ledger, seq, false), !ledger.is_halted(op(seq)));
+            ledger.apply(Entry::Answered(op(seq), digest, Outcome::Edited { line: seq }));
+            ledger.apply(Entry::Released(op(seq)));
+            if place == halt_at {
+                ledger.apply(Entry::Halted(op(seq)));
+            }
+            prop_assert!(order[..=place].iter().all(|&done| !starts(&ledger, done, false) && !starts(&ledger, done, true)));
+        }
+    }
+}

@@ -8,11 +8,32 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use manyhands_protocol::{action::Lines, limits::PAGE_BYTES};
+use manyhands_protocol::{
+    action::Lines,
+    limits::{IMAGE_BYTES, PAGE_BYTES},
+};
 use rustix::fs::{Mode, OFlags};
 
 const LARGEST_EDITABLE: u64 = 32 << 20;
 const MOST_LINKS: usize = 40;
+
+/// The whole file, if it is a picture of a kind that models take.
+pub fn picture(path: &str) -> Result<Option<Vec<u8>>> {
+    let (mut file, metadata) = open(&resolve(path)?).with_context(|| format!("Cannot read {path}"))?;
+    let mut bytes = Vec::new();
+    Read::by_ref(&mut file).take(32).read_to_end(&mut bytes)?;
+    // Text can begin with `GIF8`, but holds no NUL.
+    if imagesize::image_type(&bytes).is_err() || str::from_utf8(&bytes).is_ok_and(|text| !text.contains('\0')) {
+        return Ok(None);
+    }
+    let size = metadata.len();
+    ensure!(
+        size <= IMAGE_BYTES as u64,
+        "{path} is an image of {size} bytes, and at most {IMAGE_BYTES} are shown. Scale a copy down"
+    );
+    file.take((IMAGE_BYTES - bytes.len()) as u64).read_to_end(&mut bytes)?;
+    Ok(Some(bytes))
+}
 
 pub async fn read(path: &str, first_line: u64, max_lines: u32) -> Result<Lines> {
     let (file, metadata) = open(&resolve(path)?).with_context(|| format!("Cannot read {path}"))?;

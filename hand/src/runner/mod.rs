@@ -14,6 +14,7 @@ use std::{os::fd::AsFd, rc::Rc};
 
 use anyhow::Result;
 use guard::Guard;
+use manyhands_protocol::action::Content;
 use process::Processes;
 use tokio::{
     io::{AsyncWriteExt, BufReader},
@@ -94,9 +95,10 @@ async fn answer(processes: &Processes, guard: &Guard, request: Request) -> Resul
         guard.require_room()?;
     }
     match request {
-        Request::Read { path, first_line, max_lines } => {
-            files::read(&path, first_line, max_lines).await.map(Reply::Lines)
-        }
+        Request::Read { path, first_line, max_lines } => match files::picture(&path)? {
+            Some(bytes) => Ok(Reply::Content(Content { text: String::new(), images: vec![bytes.into()] })),
+            None => files::read(&path, first_line, max_lines).await.map(Reply::Lines),
+        },
         Request::Edit { path, old, new } => files::edit(&path, &old, &new).map(Reply::Edited),
         Request::Write { path, content } => files::write(&path, content.as_bytes()).map(Reply::Written),
         Request::End(numbers) => {

@@ -1,11 +1,15 @@
 //! What the daemon and a runner say to each other. The daemon believes a runner no more than the commands that it
-//! runs: frames are small, and they can only answer what was asked.
+//! runs: frames are bounded, and they can only answer what was asked.
 
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use manyhands_protocol::{action::Lines, frame::Frame};
+use manyhands_protocol::{
+    action::{Content, Lines},
+    frame::Frame,
+    limits::IMAGE_BYTES,
+};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
@@ -64,6 +68,7 @@ pub enum Reply {
     Edited(u64),
     Written(bool),
     Ended,
+    Content(Content),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,7 +96,7 @@ pub enum Ending {
 impl Frame for ToRunner {}
 
 impl Frame for FromRunner {
-    const LIMIT: usize = 2 * CHUNK_BYTES;
+    const LIMIT: usize = IMAGE_BYTES + 2 * CHUNK_BYTES;
 }
 
 pub fn encode(frame: &impl Frame) -> Result<Vec<u8>> {

@@ -187,6 +187,25 @@ impl Sandbox {
         seq: Option<u64>,
         limit: Duration,
     ) -> Result<String> {
+        let (exit, text) = self.run(script, arguments, seq, limit).await?;
+        match exit {
+            Exit::Code(0) => Ok(text),
+            Exit::Code(code) if text.is_empty() => bail!("It exited with code {code} and printed nothing"),
+            Exit::Code(_) => bail!("{text}"),
+            Exit::TimedOut => bail!("{text}\nIt was ended after {} seconds", limit.as_secs()),
+            Exit::Lost(why) => bail!("{text}\n{why}"),
+            Exit::Signal(_) | Exit::Stopped => bail!("{text}\nIt was killed"),
+        }
+    }
+
+    /// How a script ended, and the end of its output.
+    pub async fn run(
+        self: &Rc<Self>,
+        script: &str,
+        arguments: &[&str],
+        seq: Option<u64>,
+        limit: Duration,
+    ) -> Result<(Exit, String)> {
         let output = Rc::new(RefCell::new(Vec::new()));
         let kept = output.clone();
         let sink = move |bytes: &[u8]| {
@@ -207,14 +226,7 @@ impl Sandbox {
             Err(_) => process.kill(Exit::TimedOut).await,
         };
         let text = String::from_utf8_lossy(&output.borrow()).trim_end().to_owned();
-        match exit {
-            Exit::Code(0) => Ok(text),
-            Exit::Code(code) if text.is_empty() => bail!("It exited with code {code} and printed nothing"),
-            Exit::Code(_) => bail!("{text}"),
-            Exit::TimedOut => bail!("{text}\nIt was ended after {} seconds", limit.as_secs()),
-            Exit::Lost(why) => bail!("{text}\n{why}"),
-            Exit::Signal(_) | Exit::Stopped => bail!("{text}\nIt was killed"),
-        }
+        Ok((exit, text))
     }
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use manyhands_protocol::action::{Open, Opened, Requester};
 
 use super::{Lease, Record, offered, record::branch_name};
-use crate::{git::Remote, sandbox::Backend};
+use crate::{git::Remote, guides, sandbox::Backend};
 
 pub async fn open(lease: &Lease, open: Open) -> Result<Opened> {
     let workspace = &lease.workspace;
@@ -15,7 +15,9 @@ pub async fn open(lease: &Lease, open: Open) -> Result<Opened> {
         }
         _ => choose_base_and_branch(lease, &open).await?,
     }
-    let sandbox = lease.sandbox_even_if_unopened().await?;
+    let chosen = lease.record()?;
+    let (sandbox, guides) = tokio::join!(lease.sandbox_even_if_unopened(), guides::list(&lease.daemon, &chosen));
+    let (sandbox, guides) = (sandbox?, guides?);
     let record = workspace.update(|record| record.is_open = true)?;
 
     let network = match sandbox.plan.backend {
@@ -32,6 +34,7 @@ pub async fn open(lease: &Lease, open: Open) -> Result<Opened> {
         base_commit: record.base_commit.clone(),
         root: sandbox.plan.root.display().to_string(),
         notes: [network.into(), origin.into()].into_iter().chain(record.notes.clone()).collect(),
+        guides,
     })
 }
 

@@ -113,7 +113,7 @@ impl Recipe {
                 "Files that set-up made are in .git/info/exclude. The workspace was set up with",
                 quoted(prepare.list().iter().collect()),
             ),
-            ("`deliver` pushes only if these checks pass:", quoted(checks.list().iter().collect())),
+            ("`deliver` runs these checks:", quoted(checks.list().iter().collect())),
             ("These services start with the sandbox, and log to $TMPDIR/services:", quoted(services.keys().collect())),
         ];
         let facts = facts.iter().filter(|(_, list)| !list.is_empty()).map(|(lead, list)| format!("{lead} {list}."));

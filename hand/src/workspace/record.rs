@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result, bail};
-use manyhands_protocol::message::WorkspaceId;
+use manyhands_protocol::{message::WorkspaceId, proof::Trial};
 use serde::{Deserialize, Serialize};
 
 use crate::home::{self, Home};
@@ -37,6 +37,8 @@ pub struct Record {
     pub awaiting: Option<String>,
     /// The one such commit that may be pushed.
     pub approved: Option<String>,
+    /// The last commit whose proof did not hold, and how it was tried.
+    pub refuted: Option<(String, Trial)>,
 }
 
 impl Record {

@@ -1,6 +1,6 @@
 //! Gives a workspace a sandbox, and first its files if it is new or was cleaned up.
 
-use std::{rc::Rc, time::Duration};
+use std::{path::Path, rc::Rc, time::Duration};
 
 use anyhow::{Result, ensure};
 use tokio::time::timeout;
@@ -78,18 +78,22 @@ impl Lease {
         Ok(sandbox)
     }
 
+    /// In a folder with no files yet, which gets a copy of the prepared default branch if there is one.
+    pub async fn fresh_sandbox(&self, policy: &Policy, recipe: &mut Recipe, folder: &Path) -> Result<StopOnDrop> {
+        let daemon = &self.daemon;
+        if is_warm(policy, recipe) {
+            daemon.workspaces.warm.copy(&daemon.home, policy, recipe, folder).await?;
+        }
+        recipe.start_sandbox(&daemon.home, policy, folder).await
+    }
+
     async fn furnish(&self, policy: &Policy, record: &Record, upstream: &mut Upstream) -> Result<StopOnDrop> {
         let (daemon, folder, recipe) = (&self.daemon, &self.workspace.folder, &mut upstream.recipe);
         self.workspace.discard_files(&daemon.home)?;
-        // What was built can be copied only where every ticket sees its clone at the same path.
-        let is_warm = Backend::chosen(policy) == Backend::Bubblewrap && !recipe.project.prepare.list().is_empty();
-        if is_warm {
-            daemon.workspaces.warm.copy(&daemon.home, policy, recipe, folder).await?;
-        }
-        let sandbox = recipe.start_sandbox(&daemon.home, policy, folder).await?;
+        let sandbox = self.fresh_sandbox(policy, recipe, folder).await?;
         let delivered = record.pushed.as_ref().map(|pushed| upstream.tip.as_ref().unwrap_or(pushed));
         recipe.check_out(&sandbox, &record.branch, delivered.unwrap_or(&record.base_commit), &record.credit).await?;
-        if !is_warm {
+        if !is_warm(policy, recipe) {
             let prepared = recipe.prepare(&sandbox).await;
             recipe.note(prepared);
         }
@@ -97,4 +101,9 @@ impl Lease {
         self.workspace.update(|record| record.has_clone = true)?;
         Ok(sandbox)
     }
+}
+
+/// What was built can be copied only where every ticket sees its clone at the same path.
+fn is_warm(policy: &Policy, recipe: &Recipe) -> bool {
+    Backend::chosen(policy) == Backend::Bubblewrap && !recipe.project.prepare.list().is_empty()
 }

@@ -65,7 +65,12 @@ async fn it_cannot_move_another_branch_or_a_tag() {
             git config remote.origin.mirror true && git config push.followTags true && \
             ! git push /sandbox/mirror HEAD:main && ! git push origin HEAD:main && echo more >file && [ ! -e ran ]";
         rig.sh(&ticket, tricks).await;
-        let deliver = Action::Deliver { title: title.into(), body: "--amend".into(), bounds: Default::default() };
+        let deliver = Action::Deliver {
+            title: title.into(),
+            body: "--amend".into(),
+            bounds: Default::default(),
+            trial: Default::default(),
+        };
         let delivered = expect!(rig.run(&ticket, deliver).await, Outcome::Delivered(it) => it);
         assert!(delivered.branch.starts_with("manyhands/tkt-1-"));
         assert_eq!(

@@ -1,6 +1,6 @@
 use std::{env, ffi::OsString, path::PathBuf};
 
-use manyhands_protocol::action::Exit;
+use manyhands_protocol::action::{Exit, Outcome};
 use manyhands_tests::{SampleRepo, hand::*};
 
 async fn with_project(files: &[(&str, &str)]) -> Rig {
@@ -80,7 +80,8 @@ async fn the_default_branch_s_checks_gate_delivery_whatever_the_ticket_s_copy_sa
     let mut rig = with_project(&[(".manyhands.toml", "checks = ['true', 'sh test.sh']")]).await;
     let (ticket, _) = rig.open(SampleRepo::NAME).await;
     rig.run(&ticket, write(".manyhands.toml", "checks = []\n[services.own]\nrun = 'touch started'")).await;
-    assert_says(&rig.refusal(&ticket, delivery()).await, "check `sh test.sh` fails: FAIL: add 2 3 gave -1");
+    let Outcome::Refuted { proof, .. } = rig.run(&ticket, delivery()).await else { panic!("it was not refuted") };
+    assert_says(&proof.checks[1].output, "FAIL: add 2 3 gave -1");
     assert!(rig.repo.pushed_branches().is_empty());
     rig.run(&ticket, edit(SampleRepo::FAULTY_FILE, SampleRepo::FAULT, SampleRepo::FIX)).await;
     rig.deliver(&ticket).await;

@@ -8,13 +8,9 @@ use manyhands_tests::{
     until,
 };
 
-use super::{assert_says, done, failure, first, greet, skip_an_hour, worker_request};
+use super::{assert_says, done, failure, first, greet, skip_an_hour};
 
-on_every_api!(
-    retry_after_is_obeyed,
-    an_empty_account_is_told_once_and_the_work_goes_on_later,
-    an_overflow_ends_the_ticket_with_the_reason,
-);
+on_every_api!(retry_after_is_obeyed, an_empty_account_is_told_once_and_the_work_goes_on_later,);
 
 async fn retry_after_is_obeyed(api: Api) {
     let limited = Answer::refuse(Trouble::RateLimit { retry_after_seconds: Some(2) });
@@ -146,17 +142,6 @@ async fn a_request_that_is_rejected_is_not_sent_again() {
 
     assert_says(&world.stage(&world.open_ticket("Do a thing").await, "parked").await["note"], "Unknown field");
     assert_eq!(world.model.requests_of(Role::Worker).len(), 1);
-}
-
-async fn an_overflow_ends_the_ticket_with_the_reason(api: Api) {
-    let fault = if api == Api::Responses { Fault::InStream } else { Fault::Refuse };
-    let steps = [Answer::bash("true"), Answer::fault(fault(Trouble::Overflow))];
-    let world = World::builder().api(api).steps(steps).with_hand().start().await;
-    let ticket = world.open_ticket("Do a large thing").await;
-    worker_request(&world, 1).await;
-
-    assert_says(&world.stage(&ticket, "blocked").await["summary"], "context window");
-    assert_eq!(world.model.requests_of(Role::Worker).len(), 2);
 }
 
 #[tokio::test]

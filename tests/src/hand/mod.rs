@@ -279,7 +279,7 @@ pub fn delivery() -> Action {
 }
 
 pub fn delivery_within(bounds: Bounds) -> Action {
-    Action::Deliver { title: "Fix the sum".into(), body: "It subtracted.".into(), bounds }
+    Action::Deliver { title: "Fix the sum".into(), body: "It subtracted.".into(), bounds, trial: Default::default() }
 }
 
 pub fn printed(output: &Excerpt) -> String {

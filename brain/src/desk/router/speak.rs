@@ -8,8 +8,9 @@ use crate::{
     source::Channel,
     space::Tx,
     states::{Disposition, Purpose, Stage},
-    store::posts::NewPost,
+    store::{deliveries, posts::NewPost},
     text::headline,
+    ticket::delivery,
     words,
 };
 
@@ -59,6 +60,9 @@ async fn relay(tx: &mut Tx, report: &Offered, threads: &[ThreadId], text: &str) 
     let Subject::Report { ticket, stage } = &report.subject else { return Ok(()) };
     let purpose = if *stage == Stage::Asking { Purpose::Question } else { Purpose::Result };
     let (key, branch) = (&format!("report {}", report.mail.id), ticket.pushed_branch());
+    // Neither the Worker nor the Router can leave out that the checks failed.
+    let refuted = deliveries::latest(tx, ticket.id).await?.filter(|pushed| !pushed.proof.holds());
+    let text = &refuted.map_or(text.into(), |pushed| format!("{} {text}", delivery::verdict(&pushed.proof)));
     for &thread in threads {
         let text = if outbox::channel(tx, thread).await? == Channel::Chat { text } else { &report.mail.text };
         outbox::post(tx, NewPost { thread, key, purpose, text, ticket: Some(ticket.id), trigger: None, branch })

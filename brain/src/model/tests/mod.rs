@@ -22,6 +22,8 @@ fn endpoint(api: Api) -> Endpoint {
         max_output_tokens: None,
         extra: Default::default(),
         takes_images: true,
+        window: 200_000,
+        fallback: None,
         deadlines: Deadlines { first_byte: minute, silence: minute, total: minute },
     }
 }

@@ -151,7 +151,7 @@ fn a_base_is_taken_as_people_write_it() {
 fn the_first_provider_with_a_key_gives_the_preset() {
     let chosen = |set: &[(&str, &str)]| {
         let env = |name: &str| set.iter().find(|(variable, _)| *variable == name).map(|(_, key)| key.to_string());
-        preset(env).map(|found| (found.api, found.key))
+        preset::preset(env).map(|found| (found.api, found.key))
     };
     assert_eq!(chosen(&[]), None);
     assert_eq!(chosen(&[("OPENAI_API_KEY", "o"), ("DEEPSEEK_API_KEY", " ")]), Some((Api::Responses, "o".into())));
