@@ -1,5 +1,6 @@
 //! The hand: a daemon that holds repositories and runs a brain's commands in sandboxes on its owner's machine.
 
+mod audit;
 mod cli;
 mod daemon;
 mod delivery;
@@ -11,8 +12,11 @@ mod link;
 mod policy;
 mod project;
 mod proof;
+mod proxy;
+mod redact;
 mod runner;
 mod sandbox;
+mod secret;
 #[cfg(test)]
 mod testing;
 mod workspace;

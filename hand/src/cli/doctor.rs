@@ -1,16 +1,20 @@
 //! `hand doctor`: tries everything that a ticket needs, and names the fix for what fails.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    rc::Rc,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use manyhands_protocol::handshake::Verdict;
 
 use crate::{
     daemon::control,
-    git::{Git, Mirrors, Remote},
+    git::Git,
     home::Home,
     link::{self, Enrollment},
-    policy::{Policy, Repo},
+    policy::Policy,
+    proxy::Proxy,
     sandbox,
     workspace::{Recipe, SCRIPT_DEADLINE},
 };
@@ -71,8 +75,12 @@ pub async fn run(home: Home) -> Result<()> {
         if policy.repos.is_empty() {
             report.check::<()>("repositories", Err(anyhow::anyhow!("none is on offer. Run `hand repo add PATH`")));
         }
+        let proxy = Proxy::new(&home, policy.clone().into());
         for (name, repo) in &policy.repos {
-            let recipe = report.check(&format!("{name}: git access"), probe_git(&home, &policy, name, repo).await);
+            for (variable, secret) in &repo.secrets {
+                report.check(&format!("{name}: ${variable}"), proxy.vault.value(&policy, name, variable, secret).await);
+            }
+            let recipe = report.check(&format!("{name}: git access"), probe_git(&home, &proxy, name).await);
             if let Some(recipe) = recipe.filter(|_| has_sandbox) {
                 let trial = try_workspace(&mut report, &home, &policy, recipe).await;
                 report.check(&format!("{name}: workspace"), trial);
@@ -108,17 +116,13 @@ fn compare_clocks(brain_time: SystemTime) -> Result<()> {
     Ok(())
 }
 
-async fn probe_git(home: &Home, policy: &Policy, name: &str, repo: &Repo) -> Result<Recipe> {
-    let (git, mirror) = (Git::new(policy), Mirrors::new(home.mirrors()).of(&repo.source));
-    let remote = Remote::of(&git, &repo.source).await?;
-    let (branch, commit) = mirror.fetch_base(&git, &remote, repo.branch.as_deref()).await?;
-    let (borrower, _folder) = mirror.lend(home, &git).await?;
-    let what = format!("{commit}:refs/heads/manyhands/doctor");
+async fn probe_git(home: &Home, proxy: &Rc<Proxy>, name: &str) -> Result<Recipe> {
+    let (git, (recipe, remote)) = (Git::new(&proxy.policy()), Recipe::for_trial(home, proxy, name).await?);
+    let (borrower, _folder) = recipe.mirror.lend(home, &git).await?;
+    let what = format!("{}:refs/heads/manyhands/doctor", recipe.base);
     let pretended =
         borrower.towards(&remote).text(&["push", "--dry-run", "--quiet", "--", &remote.push_url, &what]).await;
     pretended.context("fetching works and pushing does not. Give your git credential the right to write")?;
-    let mut recipe = Recipe::read(&git, name, mirror, &branch, commit).await;
-    recipe.fetch_parts(home, &git, &remote, None).await;
     Ok(recipe)
 }
 

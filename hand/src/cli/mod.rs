@@ -1,17 +1,21 @@
 //! The command line: one file for each command.
 
+mod allow;
 mod approve;
 mod attach;
 mod doctor;
 mod join;
+mod log;
 mod pause;
 mod repo;
 mod run;
+mod secret;
 mod service;
 mod status;
+mod wanted_hosts;
 mod workspaces;
 
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -38,6 +42,13 @@ enum Command {
     /// Choose the repositories that the brain may work on
     #[command(subcommand)]
     Repo(repo::Command),
+    /// Choose the hosts that commands may reach
+    Allow(allow::Args),
+    /// Let commands use a credential that they never see
+    #[command(subcommand)]
+    Secret(secret::Command),
+    /// Show what was run, reached, refused, used and pushed on this machine
+    Log(log::Args),
     /// Show the link, the sandbox, the repositories and the workspaces
     Status(status::Args),
     /// Try the link, the clock, the sandbox and each repository, and say how to fix what fails
@@ -59,7 +70,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// The process inside a sandbox
     #[command(hide = true)]
-    Runner { limits: String },
+    Runner { limits: String, ports: Vec<SocketAddr> },
 }
 
 impl Cli {
@@ -69,6 +80,9 @@ impl Cli {
             Command::Join(args) => block_on(join::run(home()?, args)),
             Command::Run => block_on(run::run(home()?)),
             Command::Repo(command) => block_on(repo::run(home()?, command)),
+            Command::Allow(args) => block_on(allow::run(home()?, args)),
+            Command::Secret(command) => block_on(secret::run(home()?, command)),
+            Command::Log(args) => log::run(home()?, args),
             Command::Status(args) => block_on(status::run(home()?, args)),
             Command::Doctor => block_on(doctor::run(home()?)),
             Command::Attach(args) => block_on(attach::run(home()?, args)),
@@ -82,9 +96,10 @@ impl Cli {
                 clap_complete::generate(shell, &mut Self::command(), "hand", &mut script);
                 Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
             }
-            Command::Runner { limits } => {
+            Command::Runner { limits, ports } => {
                 let limits = serde_json::from_str(&limits)?;
                 crate::runner::isolate(&limits)?;
+                crate::proxy::door::open_inside(&ports)?;
                 block_on(crate::runner::serve(limits))
             }
         }

@@ -5,10 +5,12 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use toml_edit::{Item, Table, value};
 
+use super::wanted_hosts;
 use crate::{
     git::{Git, Remote, without_credentials},
-    home::Home,
+    home::{self, Home},
     policy::{self, Policy},
+    secret,
 };
 
 #[derive(clap::Subcommand)]
@@ -24,16 +26,22 @@ pub enum Command {
         /// The branch that work starts from [default: the remote's default branch]
         #[arg(long)]
         branch: Option<String>,
+        /// What to do about the hosts that its prepare command asks for [default: ask, or none without a terminal]
+        #[arg(long, value_name = "CHOICE")]
+        hosts: Option<wanted_hosts::Choice>,
     },
     /// List the repositories on offer
     List,
-    /// Stop offering a repository. Its workspaces stay
+    /// Stop offering a repository. Its workspaces stay, and its secrets go
     Remove { name: String },
 }
 
 pub async fn run(home: Home, command: Command) -> Result<()> {
     match command {
-        Command::Add { source, name, branch } => add(&home, source.trim(), name, branch).await,
+        Command::Add { source, name, branch, hosts } => {
+            let name = add(&home, source.trim(), name, branch).await?;
+            wanted_hosts::offer(&home, &name, hosts).await.context("it is on offer, and could not be tried out")
+        }
         Command::List => {
             for (name, repo) in &Policy::load(&home)?.repos {
                 println!("{name}\t{}", without_credentials(&repo.source));
@@ -45,13 +53,14 @@ pub async fn run(home: Home, command: Command) -> Result<()> {
                 let removed = file.get_mut("repos").and_then(Item::as_table_like_mut).and_then(|it| it.remove(&name));
                 removed.map(drop).with_context(|| format!("`{name}` is not on offer. `hand repo list` shows what is"))
             })?;
+            home::remove_tree(&secret::stored_for(&home, &name))?;
             eprintln!("`{name}` is no longer on offer.");
             Ok(())
         }
     }
 }
 
-async fn add(home: &Home, given: &str, name: Option<String>, branch: Option<String>) -> Result<()> {
+async fn add(home: &Home, given: &str, name: Option<String>, branch: Option<String>) -> Result<String> {
     let policy = Policy::load(home)?;
     let git = Git::new(&policy);
     let source = locate(&git, given).await?;
@@ -82,7 +91,7 @@ async fn add(home: &Home, given: &str, name: Option<String>, branch: Option<Stri
     })?;
     let (from, to) = (branch.unwrap_or(default_branch), without_credentials(&remote.url));
     eprintln!("Offering `{name}`. Work starts from `{from}`, and branches go to {to}.");
-    Ok(())
+    Ok(name)
 }
 
 /// A URL as it is, or the top of the repository that a path lies in.

@@ -45,6 +45,8 @@ pub enum Request {
     },
     /// With the value of `TERM`.
     Attach(WorkspaceId, TerminalSize, String),
+    /// Read the policy and the values of secrets again.
+    Reload,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,6 +106,7 @@ async fn answer(daemon: Rc<Daemon>, mut stream: UnixStream) -> Result<()> {
             };
             Ok(stream.write_all(&serde_json::to_vec(&status)?).await?)
         }
+        Request::Reload => respond(&mut stream, daemon.reload().await).await,
         Request::Approve(id, commit) => {
             respond(&mut stream, visit(id).and_then(|workspace| approval::grant(&daemon, &workspace, &commit))).await
         }
@@ -128,6 +131,13 @@ pub async fn command(home: &Home, wanted: &Request) -> Result<UnixStream> {
     let mut stream = request(home, wanted).await?.context("the daemon is not running. Start it with `hand run`")?;
     let Response(result) = channel::receive(&mut stream).await.context("the daemon gave no answer")?;
     result.map(|()| stream).map_err(anyhow::Error::msg)
+}
+
+/// Returns when the daemon, if one runs, goes by the policy as it now stands.
+pub async fn reload(home: &Home) -> Result<()> {
+    let Some(mut stream) = request(home, &Request::Reload).await? else { return Ok(()) };
+    // With no answer it has just stopped, and reads the policy when it starts.
+    channel::receive(&mut stream).await.map_or(Ok(()), |Response(result)| result.map_err(anyhow::Error::msg))
 }
 
 /// Nothing if no daemon runs.

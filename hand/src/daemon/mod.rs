@@ -14,7 +14,7 @@ use manyhands_protocol::{
 };
 use outlet::Outlet;
 use tokio::{
-    sync::{Notify, mpsc::UnboundedReceiver},
+    sync::{Mutex, Notify, mpsc::UnboundedReceiver},
     task::spawn_local,
     time::sleep,
 };
@@ -25,6 +25,7 @@ use crate::{
     journal::{Digest, Entry, Journal},
     link,
     policy::{Policy, Watch},
+    proxy::Proxy,
     sandbox,
     workspace::{Output, Workspaces},
 };
@@ -39,7 +40,10 @@ pub struct Daemon {
     pub mirrors: Mirrors,
     pub workspaces: Workspaces,
     pub link: RefCell<link::State>,
-    policy: RefCell<Rc<Policy>>,
+    /// It holds the policy that is in force.
+    pub proxy: Rc<Proxy>,
+    /// Held from reading the policy to adopting it, so that an older one cannot overtake a newer.
+    reloading: Mutex<()>,
     sandbox_fault: RefCell<Option<String>>,
     /// Operations with effects that were admitted and have no outcome. They may still wait for a slot.
     admitted: RefCell<HashMap<OpId, Digest>>,
@@ -53,10 +57,12 @@ impl Daemon {
     pub async fn start(home: Home) -> Result<Rc<Self>> {
         let _ = home::remove_tree(&home.scratch_root());
         let watch = Watch::start(&home)?;
+        let proxy = Proxy::new(&home, Rc::new(Policy::load(&home)?));
         let daemon = Rc::new(Self {
-            policy: Rc::new(Policy::load(&home)?).into(),
             journal: Journal::open(&home)?,
-            outlet: Outlet::default(),
+            outlet: Outlet::new(proxy.vault.clone()),
+            proxy,
+            reloading: Mutex::default(),
             mirrors: Mirrors::new(home.mirrors()),
             workspaces: Workspaces::default(),
             link: link::State::Connecting.into(),
@@ -92,7 +98,7 @@ impl Daemon {
     }
 
     pub fn policy(&self) -> Rc<Policy> {
-        self.policy.borrow().clone()
+        self.proxy.policy()
     }
 
     pub fn git(&self) -> Git {
@@ -108,19 +114,24 @@ impl Daemon {
                 () = sleep(PROBE_AGAIN), if is_faulty => false,
             };
             if !is_edited {
+                let _reloading = self.reloading.lock().await;
                 self.adopt(self.policy(), true).await;
                 continue;
             }
             watch.settled().await;
-            match Policy::load(&self.home) {
-                Ok(policy) => {
-                    let must_probe = policy.sandbox != self.policy().sandbox || is_faulty;
-                    self.adopt(Rc::new(policy), must_probe).await;
-                    tracing::info!("Reloaded the policy");
-                }
+            match self.reload().await {
+                Ok(()) => tracing::info!("Reloaded the policy"),
                 Err(error) => tracing::warn!("Keeping the last good policy, because {error:#}"),
             }
         }
+    }
+
+    async fn reload(&self) -> Result<()> {
+        let _reloading = self.reloading.lock().await;
+        let policy = Policy::load(&self.home)?;
+        let must_probe = policy.sandbox != self.policy().sandbox || self.sandbox_fault.borrow().is_some();
+        self.adopt(Rc::new(policy), must_probe).await;
+        Ok(())
     }
 
     async fn adopt(&self, policy: Rc<Policy>, must_probe: bool) {
@@ -134,7 +145,7 @@ impl Daemon {
             }
             self.sandbox_fault.replace(fault);
         }
-        self.policy.replace(policy);
+        self.proxy.adopt(policy);
         self.workspaces.enforce(&self.policy());
         self.changed.notify_waiters();
         if self.offer() != before {

@@ -13,7 +13,7 @@ use tokio::task::spawn_local;
 
 use super::Daemon;
 use crate::{
-    delivery, guides,
+    audit, delivery, guides,
     journal::{Admission, Digest, Entry},
     sandbox::channel::{Reply, Request},
     workspace::{self, Lease, Workspace, jobs},
@@ -131,6 +131,8 @@ async fn perform(
     action: Action,
 ) -> Result<Outcome> {
     ensure!(digest.is_none() || !daemon.journal.ledger().is_halted(op), HALTED);
+    daemon.proxy.vault.redactor().refuse_marks(&action)?;
+    let deed = audit::deed(&action);
     // Waiting comes before the journal, so that an operation that a crash finds waiting has plainly never started.
     let begin = async || {
         let Some(digest) = digest else { return Ok(()) };
@@ -141,7 +143,10 @@ async fn perform(
         daemon.journal.note(Entry::Started(op, digest));
         daemon.journal.sync_together().await?;
         ensure!(!daemon.journal.ledger().is_halted(op), HALTED);
-        Ok(())
+        match deed.as_ref().zip(workspace.record()) {
+            Some(((kind, text), record)) => daemon.proxy.log.record(&record.actor(), *kind, text),
+            None => Ok(()),
+        }
     };
     let enter = async |must_be_open: bool| {
         let entered = async {

@@ -4,6 +4,7 @@
 use std::{
     cell::{Cell, RefCell},
     collections::HashSet,
+    rc::Rc,
 };
 
 use manyhands_protocol::{
@@ -13,10 +14,14 @@ use manyhands_protocol::{
 };
 use tokio::sync::mpsc;
 
-use crate::sandbox::Sink;
+use crate::{
+    redact::{Stream, Style},
+    sandbox::Sink,
+    secret::Vault,
+};
 
-#[derive(Default)]
 pub struct Outlet {
+    vault: Rc<Vault>,
     connection: RefCell<Option<mpsc::UnboundedSender<Vec<u8>>>>,
     unsent: Cell<usize>,
     /// Operations that this connection waits for.
@@ -26,6 +31,11 @@ pub struct Outlet {
 }
 
 impl Outlet {
+    pub fn new(vault: Rc<Vault>) -> Self {
+        let (connection, unsent, asked, untold) = Default::default();
+        Self { vault, connection, unsent, asked, untold }
+    }
+
     pub fn connect(&self) -> mpsc::UnboundedReceiver<Vec<u8>> {
         let (sender, frames) = mpsc::unbounded_channel();
         self.connection.replace(Some(sender));
@@ -39,11 +49,12 @@ impl Outlet {
     }
 
     /// With no connection the frame is dropped. What must arrive is in the journal.
-    pub fn send(&self, frame: FromHand) {
+    pub fn send(&self, mut frame: FromHand) {
         if matches!(&frame, FromHand::JobEnded { op, .. } if self.untold.borrow().contains(op)) {
             return;
         }
         if let Some(connection) = &*self.connection.borrow() {
+            self.vault.redactor().screen(&mut frame);
             let _ = connection.send(frame.encode().expect("every part of a frame is bounded"));
             self.unsent.update(|count| count + 1);
         }
@@ -51,7 +62,8 @@ impl Outlet {
 
     /// Wraps what takes a command's output. The wrapper is dropped when the output ends.
     pub fn screen_output(&self, sink: Sink) -> Sink {
-        sink
+        let mut screen = Screen { vault: self.vault.clone(), stream: Stream::default(), sink };
+        Box::new(move |chunk| screen.push(chunk))
     }
 
     pub fn expect(&self, op: OpId) {
@@ -74,5 +86,31 @@ impl Outlet {
 
     pub fn note_sent(&self) {
         self.unsent.update(|count| count - 1);
+    }
+}
+
+struct Screen {
+    vault: Rc<Vault>,
+    stream: Stream,
+    sink: Sink,
+}
+
+impl Screen {
+    /// An empty chunk lets go of what was held back.
+    fn push(&mut self, chunk: &[u8]) {
+        // Gathered, because the sink may write to disk and a chunk can hold thousands of marks.
+        let mut clean = Vec::with_capacity(chunk.len());
+        self.stream.push(&self.vault.redactor(), chunk, chunk.is_empty(), |piece| {
+            clean.extend_from_slice(&piece.shown(Style::Mark));
+        });
+        if !clean.is_empty() {
+            (self.sink)(&clean);
+        }
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        self.push(&[]);
     }
 }

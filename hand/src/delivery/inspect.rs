@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use manyhands_protocol::action::Bounds;
 
-use crate::git::Git;
+use crate::{git::Git, redact::Redactor};
 
 const MOST_PATHS_NAMED: usize = 20;
 
@@ -17,7 +17,6 @@ pub struct Candidate<'a> {
     /// The branch against its base.
     pub changes: &'a [Change],
     /// The content of new Git LFS files, which the commits only point to.
-    #[allow(dead_code)]
     pub large_files: &'a [std::path::PathBuf],
 }
 
@@ -29,11 +28,12 @@ pub struct Change {
 }
 
 /// An error refuses the delivery, and tells the model why.
-pub async fn inspect(candidate: &Candidate<'_>, bounds: &Bounds) -> Result<()> {
+pub async fn inspect(candidate: &Candidate<'_>, bounds: &Bounds, secrets: &Redactor) -> Result<()> {
     let new_commits = [&["rev-list", "--count", candidate.head, "--not"], candidate.known].concat();
     let count: u64 = candidate.git.text(&new_commits).await?.parse()?;
     ensure!(count <= 1000, "The branch has {count} new commits, and at most 1000 are delivered. Squash them");
-    within_bounds(candidate.changes, bounds)
+    within_bounds(candidate.changes, bounds)?;
+    super::scan::refuse_secrets(candidate, secrets).await
 }
 
 /// A renamed file counts under both its names.

@@ -3,6 +3,7 @@
 pub mod approval;
 mod inspect;
 mod lfs;
+mod scan;
 mod staging;
 
 use std::path::PathBuf;
@@ -17,7 +18,8 @@ use manyhands_protocol::{
 use staging::Staging;
 
 use crate::{
-    git::Git,
+    audit::Kind,
+    git::{Git, without_credentials},
     proof::{self, Commit},
     workspace::{Lease, Record, SCRIPT_DEADLINE, Upstream, still_offered},
 };
@@ -92,7 +94,9 @@ async fn prepare(
     let candidate = Candidate { git, head, known: &known, changes: &changes, large_files: &large_files };
     let is_new = expected.as_deref() != Some(head);
     if is_new {
-        inspect::inspect(&candidate, bounds).await?;
+        let (policy, vault) = (daemon.policy(), &daemon.proxy.vault);
+        vault.learn(&policy, &record.repo).await;
+        inspect::inspect(&candidate, bounds, &vault.detector(&policy, &record.repo)).await?;
     }
     let added = match trial.reproduction {
         Some(_) => git.text(&["diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", &fork, head]).await?,
@@ -151,6 +155,9 @@ async fn push(lease: &Lease, ready: &Ready) -> Result<()> {
     still_offered(&lease.daemon.policy(), &*lease.record()?)?;
     let Upstream { recipe, remote, tip: expected } = &ready.upstream;
     if expected.as_ref() != Some(commit) {
+        recipe
+            .caller
+            .record(Kind::Push, &format!("{commit} to {branch} at {}", without_credentials(&remote.push_url)))?;
         let uploaded = lfs::push(&ready.staging, &recipe.mirror, remote, &recipe.base, &ready.large_files).await;
         uploaded.context("Nothing was pushed: the Git LFS files could not be uploaded")?;
         // Written first, so that after a crash this commit is not taken for a person's.

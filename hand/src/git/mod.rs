@@ -139,14 +139,14 @@ pub async fn finish(command: Command) -> Result<Vec<u8>> {
 
 async fn output(mut command: Command) -> Result<Output> {
     let mut child = command.spawn().context("cannot run git. Is it installed?")?;
-    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
+    let group = Group::of(&child);
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     let collect = async {
         let (stdout, stderr) = tokio::try_join!(read_capped(stdout), read_capped(stderr))?;
         anyhow::Ok(Output { status: child.wait().await?, stdout, stderr })
     };
     let output = timeout(DEADLINE, collect).await.context("git did not finish in time")??;
-    group.0 = None;
+    group.spare();
     Ok(output)
 }
 
@@ -167,8 +167,19 @@ fn checked(output: Output) -> Result<Vec<u8>> {
     bail!("git: {}", &complaint[..complaint.floor_char_boundary(4 << 10)])
 }
 
-/// Ends git and its helpers when nobody waits for them any more. On SIGTERM git removes its lock files.
-struct Group(Option<Pid>);
+/// Ends a program and its helpers when nobody waits for them any more. On SIGTERM git removes its lock files.
+pub struct Group(Option<Pid>);
+
+impl Group {
+    /// The child must lead a process group.
+    pub fn of(child: &tokio::process::Child) -> Self {
+        Self(child.id().and_then(|id| Pid::from_raw(id as i32)))
+    }
+
+    pub fn spare(mut self) {
+        self.0 = None;
+    }
+}
 
 impl Drop for Group {
     fn drop(&mut self) {

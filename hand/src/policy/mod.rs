@@ -1,7 +1,9 @@
 //! The machine's policy: a file that only its owner changes. No message from the brain reaches this module.
 
 mod additions;
+mod hosts;
 mod limits;
+mod secrets;
 mod watch;
 
 use std::{
@@ -12,8 +14,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+pub use hosts::{Destination, Host, HostRule, LOCALHOST};
 pub use limits::Limits;
 use manyhands_protocol::limits as wire;
+pub use secrets::{Secret, placeholder};
 use serde::Deserialize;
 use toml_edit::DocumentMut;
 pub use watch::Watch;
@@ -34,6 +38,8 @@ pub struct Policy {
     pub limits: Limits,
     mounts: Vec<PathBuf>,
     env: BTreeMap<String, String>,
+    /// The hosts that every repository's commands may reach.
+    pub allow: Vec<HostRule>,
     pub repos: BTreeMap<String, Repo>,
 }
 
@@ -45,6 +51,10 @@ pub struct Repo {
     pub branch: Option<String>,
     #[serde(default)]
     pub allow_ci_changes: bool,
+    #[serde(default)]
+    pub allow: Vec<HostRule>,
+    #[serde(default)]
+    pub secrets: BTreeMap<String, Secret>,
     #[serde(default)]
     mounts: Vec<PathBuf>,
     #[serde(default)]
@@ -63,6 +73,7 @@ impl Default for Policy {
             limits: Limits::default(),
             mounts: Vec::new(),
             env: BTreeMap::new(),
+            allow: Vec::new(),
             repos: BTreeMap::new(),
         }
     }
@@ -80,11 +91,17 @@ impl Policy {
         ensure!(policy.silence_seconds > 0, "`silence_seconds` must be at least 1");
         ensure!(policy.repos.len() <= most_repos, "a machine can offer at most {most_repos} repositories");
         policy.limits.check()?;
+        policy.check_secret_count()?;
         additions::check(&policy.mounts, &policy.env)?;
         for (name, repo) in &policy.repos {
             repo.check(name).with_context(|| format!("repository `{name}`"))?;
         }
         Ok(policy)
+    }
+
+    /// For a name that the owner typed.
+    pub fn repo(&self, name: &str) -> Result<&Repo> {
+        self.repos.get(name).with_context(|| format!("`{name}` is not on offer. `hand repo list` shows what is"))
     }
 
     /// Where the owner's programs are: the recorded `PATH`, then this process's.
@@ -119,6 +136,7 @@ impl Repo {
             Path::new(&self.source).is_absolute() || (self.source.contains(':') && !self.source.starts_with('-')),
             "`source` must be a URL or a path that begins with /"
         );
+        self.secrets.iter().try_for_each(|(name, secret)| secret.check(name))?;
         additions::check(&self.mounts, &self.env)
     }
 }

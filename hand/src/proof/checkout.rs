@@ -66,6 +66,7 @@ impl Checkout {
     }
 
     pub async fn run(&self, command: &str) -> Result<Check> {
+        self.sandbox.record(command)?;
         let (exit, printed) = self.sandbox.run(command, &[], None, self.deadline).await?;
         let mut check = Check { command: command.into(), exit, output: String::new() };
         if !check.passed() {

@@ -25,16 +25,21 @@ use super::{
     plan::Plan,
 };
 
+use crate::audit::Kind;
+use crate::proxy::{Caller, door::Door};
+
 /// How long a runner has to end processes when it is told to.
 const GRACE: Duration = Duration::from_secs(10);
 /// How much of the end of a script's output is kept.
 const SCRIPT_OUTPUT_BYTES: usize = 8 << 10;
 
-/// Takes a process's output as it comes. It is dropped when there can be no more.
+/// Takes a process's output as it comes. It is dropped when there can be no more, and is given an empty chunk
+/// if the shell exits before that.
 pub type Sink = Box<dyn FnMut(&[u8])>;
 
 pub struct Sandbox {
     pub plan: Plan,
+    caller: Option<Rc<Caller>>,
     outgoing: mpsc::UnboundedSender<Vec<u8>>,
     last_id: Cell<u64>,
     sinks: RefCell<HashMap<u64, Sink>>,
@@ -47,10 +52,17 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub(super) fn over(plan: Plan, child: Child, reader: BufReader<OwnedReadHalf>, writer: OwnedWriteHalf) -> Rc<Self> {
+    pub(super) fn over(
+        plan: Plan,
+        door: Option<Door>,
+        child: Child,
+        reader: BufReader<OwnedReadHalf>,
+        writer: OwnedWriteHalf,
+    ) -> Rc<Self> {
         let (outgoing, queue) = mpsc::unbounded_channel();
         let sandbox = Rc::new(Self {
             plan,
+            caller: door.as_ref().map(|door| door.caller.clone()),
             outgoing,
             last_id: Cell::default(),
             sinks: RefCell::default(),
@@ -60,12 +72,13 @@ impl Sandbox {
             stopping: Notify::new(),
             is_gone: watch::Sender::new(false),
         });
-        spawn_local(sandbox.clone().supervise(child, reader, writer, queue));
+        spawn_local(sandbox.clone().supervise(door, child, reader, writer, queue));
         sandbox
     }
 
     async fn supervise(
         self: Rc<Self>,
+        door: Option<Door>,
         mut child: Child,
         mut reader: BufReader<OwnedReadHalf>,
         mut writer: OwnedWriteHalf,
@@ -81,12 +94,14 @@ impl Sandbox {
                 self.take(frame);
             }
         };
+        let network = door.map(|door| spawn_local(door.serve()));
         tokio::select! {
             biased;
             () = self.stopping.notified() => {}
             () = write => {}
             () = read => {}
         }
+        network.inspect(|task| task.abort());
         self.begin_to_stop("its sandbox died");
         // At the end of its input a runner kills what it started, and exits.
         drop((reader, writer));
@@ -104,6 +119,8 @@ impl Sandbox {
             FromRunner::Exited { id, ending, closed } => {
                 if closed {
                     self.sinks.borrow_mut().remove(&id);
+                } else if let Some(sink) = self.sinks.borrow_mut().get_mut(&id) {
+                    sink(&[]);
                 }
                 self.exits.borrow_mut().remove(&id).map(|exit| exit.send(ending));
             }
@@ -179,6 +196,17 @@ impl Sandbox {
         self.send(&ToRunner::Resize(process, size))
     }
 
+    /// Gives lines on what the proxy has turned down since this was called, or since it was last asked.
+    pub fn watch_network(&self) -> impl Fn() -> String + use<> {
+        let (caller, seen) = (self.caller.clone(), Cell::new(self.caller.as_ref().map_or(0, |it| it.now())));
+        move || caller.as_ref().map(|it| it.explain_since(seen.replace(it.now()))).unwrap_or_default()
+    }
+
+    /// Puts a command that is not one of the hand's own scripts in the owner's log.
+    pub fn record(&self, command: &str) -> Result<()> {
+        self.caller.iter().try_for_each(|caller| caller.record(Kind::Command, command))
+    }
+
     /// Runs a script to its end. The end of its output is the result, or the error if it fails.
     pub async fn script(
         self: &Rc<Self>,
@@ -207,7 +235,7 @@ impl Sandbox {
         limit: Duration,
     ) -> Result<(Exit, String)> {
         let output = Rc::new(RefCell::new(Vec::new()));
-        let kept = output.clone();
+        let (kept, refusals) = (output.clone(), self.watch_network());
         let sink = move |bytes: &[u8]| {
             let mut kept = kept.borrow_mut();
             kept.extend_from_slice(bytes);
@@ -225,7 +253,10 @@ impl Sandbox {
             Ok(exit) => exit?,
             Err(_) => process.kill(Exit::TimedOut).await,
         };
-        let text = String::from_utf8_lossy(&output.borrow()).trim_end().to_owned();
+        let mut text = String::from_utf8_lossy(&output.borrow()).trim_end().to_owned();
+        if exit != Exit::Code(0) {
+            text += &refusals();
+        }
         Ok((exit, text))
     }
 }

@@ -20,11 +20,24 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{home::Home, policy::Policy};
+use crate::{
+    home::Home,
+    policy::Policy,
+    proxy::{
+        Caller,
+        door::{Door, Fitting},
+    },
+};
 
 const START_DEADLINE: Duration = Duration::from_secs(60);
 
-pub async fn start(policy: &Policy, plan: Plan) -> Result<Rc<Sandbox>> {
+/// With no `caller`, it has no way out at all.
+pub async fn start(policy: &Policy, planned: Plan, caller: Option<&Rc<Caller>>) -> Result<Rc<Sandbox>> {
+    let mut plan = planned.clone();
+    let (door, Fitting { arguments, stdout }) = match caller {
+        Some(caller) => Door::fit(caller, &mut plan).await.map(|(door, fitting)| (Some(door), fitting))?,
+        None => (None, Fitting { arguments: Vec::new(), stdout: Stdio::null() }),
+    };
     let mut command = match plan.backend {
         Backend::Bubblewrap => {
             let mut command = Command::new(policy.find_program("bwrap").context(bubblewrap::MISSING)?);
@@ -43,8 +56,9 @@ pub async fn start(policy: &Policy, plan: Plan) -> Result<Rc<Sandbox>> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     command
         .args(["runner", &serde_json::to_string(&plan.limits)?])
+        .args(arguments)
         .current_dir(if plan.backend == Backend::Bubblewrap { "/".as_ref() } else { plan.root.as_path() });
-    command.env_clear().envs(&plan.env).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::piped());
+    command.env_clear().envs(&plan.env).stdin(OwnedFd::from(theirs)).stdout(stdout).stderr(Stdio::piped());
     let mut child = command.kill_on_drop(true).spawn().context("cannot start the sandbox")?;
     drop(command);
 
@@ -67,7 +81,7 @@ pub async fn start(policy: &Policy, plan: Plan) -> Result<Rc<Sandbox>> {
     };
     let greeted = timeout(START_DEADLINE, greeting).await.unwrap_or_else(|_| Err(anyhow!("it did not answer")));
     greeted.context("the sandbox did not start")?;
-    Ok(Sandbox::over(plan, child, reader, writer))
+    Ok(Sandbox::over(planned, door, child, reader, writer))
 }
 
 /// Runs a real command in a real sandbox. The error names the fix.
@@ -75,7 +89,7 @@ pub async fn probe(home: &Home, policy: &Policy) -> Result<()> {
     let attempt = async {
         let scratch = home.scratch()?;
         let site = Site { folder: scratch.path(), repo_name: "probe", mirror: &scratch.path().join("etc") };
-        let sandbox = start(policy, Plan::prepare(home, policy, &site)?).await?;
+        let sandbox = start(policy, Plan::prepare(home, policy, &site)?, None).await?;
         let ran = sandbox.script("git --version >probe && cat probe", &[], None, START_DEADLINE).await;
         sandbox.stop("the probe is over").await;
         ran.context("a command failed in the sandbox. It needs bash and git in the system's folders")

@@ -13,7 +13,8 @@ use anyhow::{Context, Result, ensure};
 use super::{seatbelt, toolchains};
 use crate::{
     home::{self, Home},
-    policy::{self, Limits, Policy},
+    policy::{self, Destination, Limits, Policy},
+    proxy::door,
 };
 
 const SYSTEM: &[&str] = &[
@@ -111,6 +112,10 @@ pub struct Plan {
     pub runner: PathBuf,
     /// A host file with nothing in it.
     pub empty_file: PathBuf,
+    /// Ports of the machine's loopback that appear on the sandbox's own.
+    pub forwarded: Vec<Destination>,
+    /// Where the proxy listens, for a sandbox that shares the machine's loopback.
+    pub proxy_port: Option<u16>,
 }
 
 impl Plan {
@@ -136,6 +141,8 @@ impl Plan {
             mirror: PathBuf::new(),
             runner: PathBuf::new(),
             empty_file: generated.join("empty"),
+            forwarded: Vec::new(),
+            proxy_port: None,
         };
         fs::write(&plan.empty_file, "")?;
 
@@ -195,6 +202,7 @@ impl Plan {
         plan.set("TMPDIR", temporary);
         plan.set("GIT_CONFIG_SYSTEM", git_config);
 
+        door::plan_for(&mut plan, policy, site.repo_name);
         plan.hide(home.path());
         Ok(plan)
     }

@@ -1,7 +1,7 @@
 //! A plan as the arguments of macOS's `sandbox-exec`.
 //!
 //! Seatbelt filters what a process may do and gives it no view of its own. Paths stay where they are, and loopback
-//! would be the owner's, with the owner's servers on it, so it is closed too.
+//! would be the owner's, with the owner's servers on it, so it is closed too, but for the proxy's port.
 
 use std::{ffi::OsString, fmt::Write, path::Path};
 
@@ -47,6 +47,9 @@ pub fn arguments(plan: &Plan) -> Vec<OsString> {
     }
     // The last rule that matches decides.
     plan.hidden.iter().for_each(|path| rule("(deny file-read* (subpath PATH))", path));
+    if let Some(port) = plan.proxy_port {
+        let _ = writeln!(profile, "(allow network-outbound (remote tcp \"localhost:{port}\"))");
+    }
     all.extend(["-p".into(), profile.into(), "--".into(), plan.runner.clone().into()]);
     all
 }
@@ -92,5 +95,9 @@ mod tests {
         assert!(!readable.iter().any(|path| home.key().starts_with(path)));
         assert!(paths_under("(deny file-read*").contains(&"/usr/bin/env".into()));
         assert!(rules.last().unwrap().starts_with("(deny file-read*"));
+
+        plan.proxy_port = Some(4242);
+        let with_proxy = super::arguments(&plan)[parameters.len() + 1].to_string_lossy().replace(profile, "");
+        assert_eq!(with_proxy, "(allow network-outbound (remote tcp \"localhost:4242\"))\n");
     }
 }

@@ -78,7 +78,7 @@ async fn tidy(daemon: &Rc<Daemon>, id: WorkspaceId) -> Result<()> {
 pub async fn unpushed(home: &Home, policy: &Policy, id: WorkspaceId, record: &Record) -> Result<Option<String>> {
     let (folder, mirror) = (home.workspace(id), home.mirrors().join(Mirror::name_for(&record.source)));
     let plan = Plan::prepare(home, policy, &Site { folder: &folder, repo_name: &record.repo, mirror: &mirror })?;
-    let sandbox = StopOnDrop::new(sandbox::start(policy, plan).await?);
+    let sandbox = StopOnDrop::new(sandbox::start(policy, plan, None).await?);
     let known: Vec<&str> = [&record.base_commit].into_iter().chain(&record.pushed).map(String::as_str).collect();
     let found = sandbox.script(include_str!("scripts/unpushed.sh"), &known, None, SCRIPT_DEADLINE).await;
     sandbox.stop("it was examined").await;

@@ -46,6 +46,7 @@ pub struct Command {
 pub struct Job {
     output: Rc<RefCell<Output>>,
     terminal: Option<(Rc<Sandbox>, u64)>,
+    refusals: Box<dyn Fn() -> String>,
     doomed: Notify,
     ended: Notify,
     is_killed: Cell<bool>,
@@ -54,6 +55,13 @@ pub struct Job {
 impl Job {
     pub fn is_running(&self) -> bool {
         !self.output.borrow().has_ended()
+    }
+
+    fn explain_refusals(&self) {
+        let lines = (self.refusals)();
+        if !lines.is_empty() {
+            self.output.borrow_mut().push(format!("{lines}\n").as_bytes());
+        }
     }
 
     async fn wait(&self) {
@@ -77,6 +85,7 @@ pub async fn bash(lease: Lease, op: OpId, command: Command) -> Result<Outcome> {
         sandbox.launch(Launch { script: command.script, arguments: Vec::new(), terminal, seq: Some(op.seq) }, sink)?;
     let job = Rc::new(Job {
         output,
+        refusals: Box::new(sandbox.watch_network()),
         terminal: command.terminal.then_some((sandbox, process.id)),
         doomed: Notify::new(),
         ended: Notify::new(),
@@ -89,6 +98,7 @@ pub async fn bash(lease: Lease, op: OpId, command: Command) -> Result<Outcome> {
     if let Ok(ended) = timeout(Duration::from_millis(command.patience_ms.into()), &mut running).await {
         return ended.map(|()| Outcome::Finished(job.output.borrow().finished()));
     }
+    job.explain_refusals();
     job.output.borrow_mut().start_spool();
     let so_far = job.output.borrow().excerpt();
     // The caller journals this outcome before it next waits, and so before this task can report the end.
@@ -127,6 +137,7 @@ async fn see_out(lease: Lease, seq: u64, job: Rc<Job>, mut process: Process, lim
         () = deadline => Ok(process.kill(Exit::TimedOut).await),
     };
     let stored = exit.as_ref().map_or_else(|error| Exit::Lost(format!("{error:#}")), Exit::clone);
+    job.explain_refusals();
     job.output.borrow_mut().end(stored);
     job.ended.notify_waiters();
     exit.map(drop)

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use manyhands_protocol::action::{Open, Opened, Requester};
 
 use super::{Lease, Record, offered, record::branch_name};
-use crate::{git::Remote, guides, sandbox::Backend};
+use crate::{git::Remote, guides, proxy, sandbox::Backend};
 
 pub async fn open(lease: &Lease, open: Open) -> Result<Opened> {
     let workspace = &lease.workspace;
@@ -20,11 +20,9 @@ pub async fn open(lease: &Lease, open: Open) -> Result<Opened> {
     let (sandbox, guides) = (sandbox?, guides?);
     let record = workspace.update(|record| record.is_open = true)?;
 
-    let network = match sandbox.plan.backend {
+    let confinement = match sandbox.plan.backend {
         Backend::Unconfined => "Commands run with no sandbox, as the machine's owner. Stay inside the workspace.",
-        _ => {
-            "Commands run in a sandbox with no network but its own localhost. Only the clone, $HOME and /tmp are writable."
-        }
+        _ => "Commands run in a sandbox with a localhost of its own. Only the clone, $HOME and /tmp are writable.",
     };
     let origin = "`origin` is a read-only mirror, brought up to date when you deliver and when the ticket wakes. \
         Only `deliver` pushes. Background processes and /tmp last until the ticket goes idle.";
@@ -33,7 +31,11 @@ pub async fn open(lease: &Lease, open: Open) -> Result<Opened> {
         base_branch: record.base_branch.clone(),
         base_commit: record.base_commit.clone(),
         root: sandbox.plan.root.display().to_string(),
-        notes: [network.into(), origin.into()].into_iter().chain(record.notes.clone()).collect(),
+        notes: [confinement.into(), origin.into()]
+            .into_iter()
+            .chain(proxy::briefing(&lease.daemon.policy(), &record.repo))
+            .chain(record.notes.clone())
+            .collect(),
         guides,
     })
 }

@@ -6,15 +6,18 @@ use anyhow::{Context, Result};
 
 use super::SCRIPT_DEADLINE;
 use crate::{
-    git::{Git, Mirror, Remote, lfs, submodules},
+    audit::Actor,
+    git::{Git, Mirror, Mirrors, Remote, lfs, submodules},
     home::Home,
     policy::Policy,
     project::Project,
+    proxy::{Caller, Proxy},
     sandbox::{self, Plan, Sandbox, Site, StopOnDrop},
 };
 
 pub struct Recipe {
     pub repo_name: String,
+    pub caller: Rc<Caller>,
     pub mirror: Rc<Mirror>,
     pub base_branch: String,
     /// The default branch's newest commit.
@@ -27,13 +30,25 @@ pub struct Recipe {
 
 impl Recipe {
     /// From the mirror as it stands.
-    pub async fn read(git: &Git, repo_name: &str, mirror: Rc<Mirror>, base_branch: &str, base: String) -> Self {
+    pub async fn read(git: &Git, caller: Rc<Caller>, mirror: Rc<Mirror>, base_branch: &str, base: String) -> Self {
         let (project, problems) = match Project::at(&git.at(mirror.path()), &base).await {
             Ok(project) => (project, Vec::new()),
             Err(error) => (Project::default(), vec![format!("{error:#}")]),
         };
-        let (repo_name, base_branch) = (repo_name.into(), base_branch.into());
-        Self { repo_name, mirror, base_branch, base, project, problems, submodules: Vec::new() }
+        let (repo_name, base_branch) = (caller.actor.repo.clone(), base_branch.into());
+        Self { repo_name, caller, mirror, base_branch, base, project, problems, submodules: Vec::new() }
+    }
+
+    /// Freshly fetched, for a command of the owner's that tries a repository out.
+    pub async fn for_trial(home: &Home, proxy: &Rc<Proxy>, name: &str) -> Result<(Self, Remote)> {
+        let policy = proxy.policy();
+        let (git, repo) = (Git::new(&policy), policy.repo(name)?);
+        let (remote, mirror) = (Remote::of(&git, &repo.source).await?, Mirrors::new(home.mirrors()).of(&repo.source));
+        let (branch, commit) = mirror.fetch_base(&git, &remote, repo.branch.as_deref()).await?;
+        let caller = Caller::new(proxy, Actor { repo: name.into(), ticket: "trial".into() });
+        let mut recipe = Self::read(&git, caller, mirror, &branch, commit).await;
+        recipe.fetch_parts(home, &git, &remote, None).await;
+        Ok((recipe, remote))
     }
 
     /// Fetches the base's submodules, and the Git LFS files of the base and of any other commit.
@@ -57,7 +72,8 @@ impl Recipe {
     }
 
     pub async fn start_sandbox(&self, home: &Home, policy: &Policy, folder: &Path) -> Result<StopOnDrop> {
-        let sandbox = StopOnDrop::new(sandbox::start(policy, self.plan(home, policy, folder)?).await?);
+        let sandbox =
+            StopOnDrop::new(sandbox::start(policy, self.plan(home, policy, folder)?, Some(&self.caller)).await?);
         // The model may have broken its clone, and needs a sandbox to mend it in.
         let mirror = sandbox.plan.mirror.to_string_lossy();
         let _ = sandbox.script(include_str!("scripts/start.sh"), &[&mirror], None, SCRIPT_DEADLINE).await;
@@ -84,6 +100,7 @@ impl Recipe {
         let commands = self.project.prepare.list();
         let mut result = Ok(());
         for command in commands {
+            sandbox.record(command)?;
             if let Err(error) = sandbox.script(command, &[], None, self.project.deadline()).await {
                 result = Err(error.context(format!("The repository's prepare command `{command}` failed")));
                 break;
@@ -97,6 +114,7 @@ impl Recipe {
 
     pub async fn start_services(&self, sandbox: &Rc<Sandbox>) -> Result<()> {
         for (name, service) in &self.project.services {
+            sandbox.record(&service.run)?;
             let arguments = [name.as_str(), &service.run, &service.ready];
             let started = sandbox.script(include_str!("scripts/service.sh"), &arguments, None, self.project.deadline());
             started.await.with_context(|| format!("The service `{name}` did not start"))?;

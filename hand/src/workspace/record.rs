@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use manyhands_protocol::{message::WorkspaceId, proof::Trial};
 use serde::{Deserialize, Serialize};
 
+use crate::audit::Actor;
 use crate::home::{self, Home};
 
 const FILE: &str = "record.json";
@@ -68,7 +69,7 @@ impl Record {
     /// By a ticket's name or number, or by a workspace's id.
     pub fn find(home: &Home, given: &str) -> Result<(WorkspaceId, Self)> {
         let wanted = given.trim().to_ascii_lowercase();
-        let number = wanted.trim_start_matches("tkt").trim_start_matches(['_', '-']).parse().ok();
+        let number = Self::number_in(given);
         let mut found = Self::all(home);
         found.retain(|(id, record)| Some(record.ticket) == number || id.to_string() == wanted);
         if found.len() > 1 {
@@ -77,6 +78,15 @@ impl Record {
             bail!("more than one workspace is for {given}. Give the id of one:{choices}");
         }
         found.pop().with_context(|| format!("{given} has no workspace on this machine. `hand workspaces` lists them"))
+    }
+
+    /// The number in `tkt_12`, however that is typed.
+    pub fn number_in(given: &str) -> Option<u64> {
+        given.trim().to_ascii_lowercase().trim_start_matches("tkt").trim_start_matches(['_', '-']).parse().ok()
+    }
+
+    pub fn actor(&self) -> Actor {
+        Actor { repo: self.repo.clone(), ticket: self.ticket_name() }
     }
 
     pub fn ticket_name(&self) -> String {

@@ -9,6 +9,7 @@ use super::{Lease, Recipe, Record};
 use crate::{
     git::Remote,
     policy::Policy,
+    proxy::Caller,
     sandbox::{Backend, Sandbox, StopOnDrop},
 };
 
@@ -38,7 +39,8 @@ impl Lease {
             mirror.tip(&git, &record.branch)
         )?;
         let base = base.unwrap_or_else(|| record.base_commit.clone());
-        Ok(Upstream { recipe: Recipe::read(&git, &record.repo, mirror, &record.base_branch, base).await, remote, tip })
+        let caller = Caller::new(&self.daemon.proxy, record.actor());
+        Ok(Upstream { recipe: Recipe::read(&git, caller, mirror, &record.base_branch, base).await, remote, tip })
     }
 
     pub async fn fetch_parts(&self, upstream: &mut Upstream) {
