@@ -11,5 +11,6 @@ mod http;
 mod link;
 mod main_job;
 mod models;
+mod secrets;
 mod tls;
 mod up;

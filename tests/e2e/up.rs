@@ -17,17 +17,17 @@ use manyhands_tests::{
 use rustix::process::{Pid, kill_process};
 use tempfile::TempDir;
 
-const READY: &str = "Manyhands is up at ";
+pub const READY: &str = "Manyhands is up at ";
 
 /// A person's machine. Only they can enter their home, so as root Postgres's own user cannot.
-struct Laptop {
-    home: TempDir,
-    model: ScriptedModel,
-    repo: SampleRepo,
+pub struct Laptop {
+    pub home: TempDir,
+    pub model: ScriptedModel,
+    pub repo: SampleRepo,
 }
 
 impl Laptop {
-    async fn new() -> Self {
+    pub async fn new() -> Self {
         let home = TempDir::new().unwrap();
         fs::set_permissions(&home, fs::Permissions::from_mode(0o700)).unwrap();
         let repo = SampleRepo::create_in(home.path(), "calc");
@@ -40,7 +40,7 @@ impl Laptop {
         command
     }
 
-    fn up_command(&self, args: &[&str]) -> Command {
+    pub fn up_command(&self, args: &[&str]) -> Command {
         let mut command = self.brain(&["up", "--listen", "127.0.0.1:0"]);
         command.args(args).envs(self.model.env(Api::Chat));
         command
@@ -52,7 +52,7 @@ impl Laptop {
         up
     }
 
-    async fn cli(&self, args: &[&str]) -> Output {
+    pub async fn cli(&self, args: &[&str]) -> Output {
         run(&mut self.brain(args)).await
     }
 
@@ -69,7 +69,7 @@ impl Laptop {
         self.home.path().join(relative)
     }
 
-    fn read(&self, relative: &str) -> String {
+    pub fn read(&self, relative: &str) -> String {
         fs::read_to_string(self.path(relative)).unwrap().trim().into()
     }
 

@@ -66,7 +66,7 @@ impl Authority {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
-        config.alpn_protocols = vec![b"http/1.1".into()];
+        config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
         let acceptor = TlsAcceptor::from(Arc::new(config));
         self.acceptors.borrow_mut().insert(host.clone(), acceptor.clone());
         Ok(acceptor)

@@ -30,7 +30,8 @@ async fn a_delivered_workspace_is_cleaned_up_and_comes_back_when_it_is_used() {
         "even when the remote has dropped the branch"
     );
     let scratch = rig.machine.hand_home().join("scratch");
-    until("the files to be deleted", async || scratch.read_dir().unwrap().next().is_none()).await;
+    let is_the_proxy_s = |folder: std::fs::DirEntry| folder.path().join("roots.pem").exists();
+    until("the files to be deleted", async || scratch.read_dir().unwrap().flatten().all(is_the_proxy_s)).await;
 }
 
 #[tokio::test]

@@ -1,16 +1,10 @@
-use std::{env, ffi::OsString, path::PathBuf};
-
 use manyhands_protocol::action::{Exit, Outcome};
 use manyhands_tests::{SampleRepo, hand::*};
 
 async fn with_project(files: &[(&str, &str)]) -> Rig {
     let mut rig = Rig::new().await;
     rig.repo.push_files("Describe the project", files);
-    // The machine's real toolchains, since the owner's home is a scratch one.
-    for (name, usual) in [("RUSTUP_HOME", ".rustup"), ("CARGO_HOME", ".cargo"), ("PYENV_ROOT", ".pyenv")] {
-        let usual = || OsString::from(PathBuf::from(env::var_os("HOME").unwrap()).join(usual));
-        rig.env.push((name, env::var_os(name).unwrap_or_else(usual)));
-    }
+    rig.use_real_toolchains();
     rig.start().await;
     rig
 }

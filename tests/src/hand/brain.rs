@@ -188,6 +188,11 @@ impl Link {
         }
     }
 
+    /// The next frame, however long it takes.
+    pub async fn next(&mut self) -> Option<FromHand> {
+        self.frames.recv().await
+    }
+
     pub async fn next_offer(&mut self) -> Offer {
         self.expect("a new offer", |frame| if let FromHand::Offer(offer) = frame { Some(offer.clone()) } else { None })
             .await

@@ -5,6 +5,7 @@ mod remotes;
 
 use std::{
     cell::Cell,
+    env,
     ffi::OsString,
     fs,
     path::{Path, PathBuf},
@@ -127,6 +128,16 @@ impl Rig {
 
     pub fn owner_home(&self) -> PathBuf {
         self.machine.hand_home().parent().expect("the state folder is in the home").into()
+    }
+
+    /// The owner's home is a scratch one, so the hand must be told where this machine's are.
+    pub fn use_real_toolchains(&mut self) {
+        let home = env::home_dir().expect("a home folder");
+        for (name, usual) in
+            [("RUSTUP_HOME", ".rustup"), ("CARGO_HOME", ".cargo"), ("PYENV_ROOT", ".pyenv"), ("NVM_DIR", ".nvm")]
+        {
+            self.env.push((name, env::var_os(name).unwrap_or_else(|| home.join(usual).into())));
+        }
     }
 
     pub fn policy_file(&self) -> PathBuf {

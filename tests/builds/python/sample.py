@@ -1,0 +1,5 @@
+import markupsafe
+
+
+def bold(text: str) -> str:
+    return f"<b>{markupsafe.escape(text)}</b>"
