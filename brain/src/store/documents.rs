@@ -43,16 +43,21 @@ pub async fn search(
     ticket: Option<TicketId>,
     limit: i64,
 ) -> Result<Vec<ObjectId>> {
+    // A common word is found fastest from the newest row back and a rare one by the index, so each needs its own plan.
+    sqlx::raw_sql("SET LOCAL plan_cache_mode = force_custom_plan").execute(&mut *conn).await?;
     query!(
-        r#"SELECT kind AS "kind!", id AS "id!" FROM (
-               SELECT kind, id, words, row_number() OVER (PARTITION BY kind ORDER BY id DESC) AS age FROM documents d
-               WHERE space_id = $1 AND words @@ to_tsquery('english', $2) AND ($3::bigint IS NULL OR CASE kind
-                   WHEN 'trigger' THEN EXISTS (SELECT FROM triggers t JOIN subscriptions s USING (thread_id)
-                                               WHERE t.id = d.id AND s.ticket_id = $3)
-                   WHEN 'ticket' THEN EXISTS (SELECT FROM tickets t JOIN tickets own USING (repo)
-                                              WHERE t.id = d.id AND own.id = $3)
-                   ELSE true END)) found
-           WHERE age <= 500
+        r#"WITH matching AS NOT MATERIALIZED (
+               SELECT kind, id, words FROM documents WHERE space_id = $1 AND words @@ to_tsquery('english', $2))
+           SELECT kind AS "kind!", id AS "id!" FROM (
+               SELECT newest.* FROM unnest('{trigger,ticket,memory}'::text[]) wanted,
+                   LATERAL (SELECT * FROM matching WHERE kind = wanted ORDER BY id DESC LIMIT 500) newest
+               WHERE $3::bigint IS NULL OR wanted = 'memory'
+               UNION ALL (SELECT * FROM matching WHERE kind = 'trigger' AND id = ANY(ARRAY(
+                              SELECT t.id FROM triggers t JOIN subscriptions s USING (thread_id) WHERE s.ticket_id = $3))
+                          AND $3 IS NOT NULL ORDER BY id DESC LIMIT 500)
+               UNION ALL (SELECT * FROM matching WHERE kind = 'ticket' AND id IN (
+                              SELECT t.id FROM tickets t JOIN tickets own USING (repo) WHERE own.id = $3)
+                          AND $3 IS NOT NULL ORDER BY id DESC LIMIT 500)) found
            ORDER BY ts_rank(words, to_tsquery('english', $2)) * CASE kind WHEN 'trigger' THEN 1 ELSE 2 END DESC, id DESC
            LIMIT $4"#,
         space.0,
