@@ -2,6 +2,7 @@
 
 use crate::{
     error::{Error, Result, refuse},
+    gate,
     hints::Hint,
     ids::{SessionId, ThreadId, TicketId, TriggerId},
     recall::cards,
@@ -26,6 +27,8 @@ pub struct Offered {
     pub subject: Subject,
     /// What the reply that is being acted on has done with it.
     pub done: Vec<Disposition>,
+    /// What it has tried in vain.
+    refused: Vec<Disposition>,
 }
 
 impl Offered {
@@ -34,6 +37,13 @@ impl Offered {
             Subject::Message { trigger, .. } => Some(trigger),
             Subject::Report { .. } => None,
         }
+    }
+
+    /// The model wanted more for it than it got, and no Worker has it.
+    fn is_half_done(&self) -> bool {
+        !self.done.is_empty()
+            && !self.done.iter().any(|done| matches!(done, Disposition::Opened | Disposition::Attached))
+            && self.refused.iter().any(|wanted| !self.done.contains(wanted))
     }
 
     pub fn heading(&self) -> String {
@@ -62,7 +72,7 @@ pub async fn load(tx: &mut Tx, session: SessionId) -> Result<Vec<Offered>> {
                 Subject::Report { ticket: Box::new(ticket.clone()), stage: mail.stage? }
             }
         };
-        Some(Offered { mail, subject, done: Vec::new() })
+        Some(Offered { mail, subject, done: Vec::new(), refused: Vec::new() })
     };
     Ok(mails.into_iter().filter_map(offered).collect())
 }
@@ -97,7 +107,8 @@ impl Batch {
         let (item, trigger) = found.ok_or_else(|| self.not_offered(id))?;
         // It fares as it would have a moment later, when the thread had its ticket. A note says that it has been there.
         let follows = self.claimed.iter().find(|(thread, first)| *thread == trigger.thread && *first < id);
-        if let Some((_, first)) = follows.filter(|_| trigger.schedule.is_none() && item.mail.text.is_empty()) {
+        let would_follow = item.mail.text.is_empty() || gate::is_stop(&trigger.text);
+        if let Some((_, first)) = follows.filter(|_| trigger.schedule.is_none() && would_follow) {
             refuse!("nothing to do: {id} is a follow-up, and goes to the ticket of {first} by itself");
         }
         Ok((trigger.clone(), item.done.clone()))
@@ -125,9 +136,20 @@ impl Batch {
         Ok(())
     }
 
+    /// Keeps the trigger on offer, so that the model sees the refusal even if another call has dealt with it.
+    pub fn note_refusal(&mut self, trigger: TriggerId, wanted: Disposition) {
+        if let Some(item) = self.items.iter_mut().find(|item| item.mail.trigger == Some(trigger)) {
+            item.refused.push(wanted);
+        }
+    }
+
     /// What arrived in a thread while its ticket was being opened is a follow-up, and goes to the Worker.
     pub async fn finish(self, tx: &mut Tx, session: SessionId) -> Result<()> {
-        let done: Vec<_> = self.items.iter().filter(|item| !item.done.is_empty()).map(|item| item.mail.id).collect();
+        let (half_done, others): (Vec<_>, Vec<_>) = self.items.iter().partition(|item| item.is_half_done());
+        for trigger in half_done.iter().filter_map(|item| item.mail.trigger) {
+            tx.decide(trigger, Disposition::WithRouter, "one of the Router's calls for it was refused").await?;
+        }
+        let done: Vec<_> = others.iter().filter(|item| !item.done.is_empty()).map(|item| item.mail.id).collect();
         inbox::remove(tx, session, &done).await?;
         for (thread, trigger) in self.claimed {
             inbox::regate_later(tx, thread, trigger).await?;

@@ -37,6 +37,10 @@ pub fn parse(text: &str) -> Option<(Verb, Option<TicketId>)> {
     words.next().is_none().then_some((verb, ticket))
 }
 
+pub fn is_stop(text: &str) -> bool {
+    matches!(parse(text), Some((Verb::Stop, _)))
+}
+
 /// None leaves the message to travel like any other.
 pub async fn obey(tx: &mut Tx, trigger: &Trigger, person: &str, subscribed: &[Ticket]) -> Result<Option<Route>> {
     let Some((verb, named)) = parse(&trigger.text) else { return Ok(None) };

@@ -4,6 +4,7 @@ mod command;
 pub mod mark;
 mod revision;
 
+pub use command::is_stop;
 use mark::{Marks, covering, mark};
 
 use crate::{

@@ -193,3 +193,14 @@ async fn the_command_line_follows_up_by_the_ids_that_it_shows() {
     }
     world.cli(&["ask", "--thread", "thr_9", "More"]).await.fails_with("thr_9 was not found");
 }
+
+#[tokio::test]
+async fn a_stop_in_the_same_batch_as_its_request_stops_the_ticket() {
+    let script = |r: &Request| router(r, |a, card| if card.text == "stop" { ignore(a, card) } else { open(a, card) });
+    let world = World::builder().script(script).start().await;
+    world.cli(&["pause"]).await.ok();
+    let asked = world.say("work", "Fix add").await;
+    ends_as(&world, &world.say("work", "stop").await, "with_router").await;
+    world.cli(&["resume"]).await.ok();
+    world.stage(&world.ticket_of(&asked).await, "stopped").await;
+}

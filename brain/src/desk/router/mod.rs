@@ -23,6 +23,7 @@ use crate::{
         tools::{describe, parse},
     },
     space::Tx,
+    states::Disposition,
     store::machines,
     text::{Text, clip, headline},
 };
@@ -138,42 +139,64 @@ impl Judge for Router {
     }
 
     async fn act(tx: &mut Tx, batch: &mut Batch, session: &Session, call: &Call) -> Result<Answer> {
-        let viewer = Viewer::Router(tx.space);
-        let text = match parse(call, &session.log)? {
-            RouterTool::OpenTicket(request) => dispatch::open(tx, batch, request).await?,
-            RouterTool::Attach { trigger, ticket } => dispatch::attach(tx, batch, trigger, ticket).await?,
-            RouterTool::StopTicket { trigger, ticket } => dispatch::stop(tx, batch, trigger, ticket).await?,
-            RouterTool::Ignore { trigger, reason } => speak::ignore(tx, batch, trigger, &reason).await?,
-            RouterTool::Reply { to, text, question } => {
-                let hands_over = |call| match parse(call, &session.log) {
-                    Ok(
-                        RouterTool::OpenTicket(dispatch::OpenTicket { trigger, .. })
-                        | RouterTool::Attach { trigger, .. },
-                    ) => to == ObjectId::Trigger(trigger),
-                    _ => false,
-                };
-                if session.log.calls().iter().any(hands_over) {
-                    "Not sent: there are no progress messages. The Worker's report will be the answer.".into()
-                } else {
-                    speak::reply(tx, batch, to, &text, question).await?
-                }
-            }
-            RouterTool::Recall(request) => recall::recall(tx, &viewer, request).await?,
-            RouterTool::Search { query } => recall::search(tx, &viewer, &query).await?,
-            RouterTool::Remember { trigger, text, team, repo, replaces } => {
-                keep::remember(tx, batch, trigger, &text, team, &repo, replaces).await?
-            }
-            RouterTool::Schedule { trigger, at, cron, timezone } => {
-                keep::schedule(tx, batch, trigger, &at, &cron, &timezone).await?
-            }
-            RouterTool::Forget { trigger, id } => keep::forget(tx, batch, trigger, id).await?,
-        };
-        Ok(Answer::ok(text))
+        let answer = run(tx, batch, session, call).await;
+        if let (Err(_), Some((trigger, wanted))) = (&answer, intent(call)) {
+            batch.note_refusal(trigger, wanted);
+        }
+        answer
     }
 
     async fn leave_undecided(tx: &mut Tx, item: &Offered, why: &str) -> Result<()> {
         speak::without_the_model(tx, item, why).await
     }
+}
+
+async fn run(tx: &mut Tx, batch: &mut Batch, session: &Session, call: &Call) -> Result<Answer> {
+    let viewer = Viewer::Router(tx.space);
+    let text = match parse(call, &session.log)? {
+        RouterTool::OpenTicket(request) => dispatch::open(tx, batch, request).await?,
+        RouterTool::Attach { trigger, ticket } => dispatch::attach(tx, batch, trigger, ticket).await?,
+        RouterTool::StopTicket { trigger, ticket } => dispatch::stop(tx, batch, trigger, ticket).await?,
+        RouterTool::Ignore { trigger, reason } => speak::ignore(tx, batch, trigger, &reason).await?,
+        RouterTool::Reply { to, text, question } => {
+            let hands_over = |call| match parse(call, &session.log) {
+                Ok(
+                    RouterTool::OpenTicket(dispatch::OpenTicket { trigger, .. }) | RouterTool::Attach { trigger, .. },
+                ) => to == ObjectId::Trigger(trigger),
+                _ => false,
+            };
+            if session.log.calls().iter().any(hands_over) {
+                "Not sent: there are no progress messages. The Worker's report will be the answer.".into()
+            } else {
+                speak::reply(tx, batch, to, &text, question).await?
+            }
+        }
+        RouterTool::Recall(request) => recall::recall(tx, &viewer, request).await?,
+        RouterTool::Search { query } => recall::search(tx, &viewer, &query).await?,
+        RouterTool::Remember { trigger, text, team, repo, replaces } => {
+            keep::remember(tx, batch, trigger, &text, team, &repo, replaces).await?
+        }
+        RouterTool::Schedule { trigger, at, cron, timezone } => {
+            keep::schedule(tx, batch, trigger, &at, &cron, &timezone).await?
+        }
+        RouterTool::Forget { trigger, id } => keep::forget(tx, batch, trigger, id).await?,
+    };
+    Ok(Answer::ok(text))
+}
+
+/// What a call is to do with which message, also where its other arguments do not parse.
+fn intent(call: &Call) -> Option<(TriggerId, Disposition)> {
+    let (field, wanted) = match call.name.as_str() {
+        "open_ticket" => ("trigger", Disposition::Opened),
+        "attach" => ("trigger", Disposition::Attached),
+        "stop_ticket" => ("trigger", Disposition::Stopped),
+        "remember" | "forget" => ("trigger", Disposition::Remembered),
+        "schedule" => ("trigger", Disposition::Scheduled),
+        "reply" => ("to", Disposition::Answered),
+        _ => return None,
+    };
+    let arguments: serde_json::Value = serde_json::from_str(&call.arguments).ok()?;
+    Some((arguments[field].as_str()?.parse().ok()?, wanted))
 }
 
 /// The person whose authority a tool uses, under the Policy of this moment.

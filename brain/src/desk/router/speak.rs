@@ -28,7 +28,7 @@ pub async fn reply(tx: &mut Tx, batch: &mut Batch, to: ObjectId, text: &str, que
             }
             check_length(tx, &[trigger.thread], text).await?;
             let purpose = if question { Purpose::Question } else { Purpose::Answer };
-            let (thread, key) = (trigger.thread, &format!("{id} reply"));
+            let (thread, key) = (trigger.thread, &format!("{id} reply {}", tx.now));
             outbox::post(tx, NewPost { thread, key, purpose, text, ticket: None, trigger: Some(id), branch: None })
                 .await?;
             batch.dispose(tx, &trigger, Disposition::Answered, "the Router replied").await?;
