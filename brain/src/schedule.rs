@@ -90,7 +90,8 @@ pub async fn cancel(tx: &mut Tx, id: ScheduleId, editor: Editor<'_>) -> Result<(
     tx.restart_router().await
 }
 
-/// Runs it if it is still due. Runs that were missed while no replica was up become one.
+/// Runs it if it is still due. Runs that were missed while no replica was up become one, and so do those that come
+/// while the Router is held up, as by a pause.
 pub async fn fire(tx: &mut Tx, id: ScheduleId) -> Result<()> {
     let schedule = schedules::get(tx, id).await?.ok_or_else(|| not_found(id))?;
     let Some(due) = schedule.next_at.filter(|due| *due <= tx.now) else { return Ok(()) };
@@ -113,8 +114,11 @@ pub async fn fire(tx: &mut Tx, id: ScheduleId) -> Result<()> {
         text: &words.text,
         schedule: Some(id),
     };
-    triggers::insert(tx, &run).await?;
-    tx.hint(Hint::Gate);
+    let router = tx.router;
+    if !schedules::has_waiting_run(tx, id, router).await? {
+        triggers::insert(tx, &run).await?;
+        tx.hint(Hint::Gate);
+    }
     let following = schedule.cron.and_then(|cron| next(&When::Cron(&cron), &schedule.zone, tx.now).ok());
     Ok(schedules::set_next(tx, id, following.as_ref().map(to_time)).await?)
 }

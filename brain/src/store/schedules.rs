@@ -4,7 +4,7 @@ use serde::Serialize;
 use sqlx::{Result, query, query_as, query_scalar};
 
 use super::{Conn, Time};
-use crate::ids::{ScheduleId, SpaceId, TriggerId};
+use crate::ids::{ScheduleId, SessionId, SpaceId, TriggerId};
 
 #[derive(Serialize, schemars::JsonSchema)]
 pub struct Schedule {
@@ -72,6 +72,18 @@ pub async fn due(conn: &mut Conn) -> Result<Vec<(SpaceId, ScheduleId)>> {
         .map(|row| (row.space_id, row.id))
         .fetch_all(conn)
         .await
+}
+
+/// Whether the Router has yet to deal with one of its runs.
+pub async fn has_waiting_run(conn: &mut Conn, id: ScheduleId, router: SessionId) -> Result<bool> {
+    query_scalar!(
+        r#"SELECT EXISTS (SELECT FROM inbox i WHERE session_id = $2
+                            AND (SELECT schedule_id FROM triggers WHERE id = i.trigger_id) = $1) AS "found!""#,
+        id.0,
+        router.0
+    )
+    .fetch_one(conn)
+    .await
 }
 
 pub async fn set_next(conn: &mut Conn, id: ScheduleId, next_at: Option<Time>) -> Result<()> {

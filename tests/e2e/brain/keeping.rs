@@ -93,6 +93,7 @@ async fn two_replicas_fire_a_schedule_once_across_a_restart_and_both_changes_of_
         }
         world.wait_for("sch_1", "move on", |it| it["next_at"] == next).await;
         assert_eq!(world.db.number(RUNS).await, runs);
+        world.replies(&asked, runs as usize + 1).await;
     }
     world.set_clock("2030-10-27 01:31Z").await;
     let replies = world.replies(&asked, 5).await;
@@ -135,5 +136,35 @@ async fn a_schedule_that_cannot_work_is_refused_with_its_cause() {
     ] {
         arguments["trigger"] = "$".into();
         assert_has(router_tries(&world, &world, "schedule", arguments).await, cause);
+    }
+}
+
+#[tokio::test]
+async fn runs_do_not_pile_up_behind_one_that_waits() {
+    let world = World::builder().script(scheduler(json!({"cron": "0 * * * *"}))).start().await;
+    world.set_clock("2030-01-01 00:30Z").await;
+    ends_as(&world, &world.ask("Every hour, check the backups").await, "scheduled").await;
+    world.cli(&["pause"]).await.ok();
+    for hour in 1..=2 {
+        world.set_clock(&format!("2030-01-01 0{hour}:30Z")).await;
+        world.wait_for("sch_1", "move on", |it| it["next_at"] == format!("2030-01-01T0{}:00:00Z", hour + 1)).await;
+    }
+    assert_eq!(world.db.number(RUNS).await, 1);
+}
+
+#[tokio::test]
+async fn a_refused_call_is_not_lost_because_another_dealt_with_the_same_message() {
+    let remember = call("remember", json!({"text": "Ada likes tabs."}));
+    let promise = r#"reply {"to": "$", "text": "I will."}"#.to_owned();
+    for (works, fails) in
+        [(remember, call("open_ticket", json!({"title": " "}))), (promise, call("schedule", json!({"cron": "daily"})))]
+    {
+        let script = |r: &Request| match r.replies {
+            0 => obedient_router(r),
+            _ => router(r, |answer, card| answer.and_call("reply", json!({"to": card.id, "text": "I could not."}))),
+        };
+        let world = World::builder().script(script).start().await;
+        let asked = world.ask(&format!("{works}\n{fails}")).await;
+        world.wait_for(&asked.thread, "hear of it", |it| it["replies"].to_string().contains("I could not.")).await;
     }
 }
