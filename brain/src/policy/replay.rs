@@ -16,7 +16,7 @@ use crate::{
     money::Amount,
     states::{Class, Disposition, RoleName},
     store::{
-        Time,
+        Time, replicas,
         triggers::{self, Trigger},
     },
     text::headline,
@@ -160,6 +160,9 @@ async fn judge(
     let persona = brain.persona(RoleName::Assessor);
     let conversation = assessor::dry_run(persona, draft, batch);
     let mut tx = brain.begin(space).await?;
+    if replicas::is_paused(&mut tx).await? {
+        return Ok(Err("all work is paused".into()));
+    }
     let allowance = match budget::reserve(&mut tx, None, persona.engine.estimate(conversation.bytes()), 1).await? {
         Ok(allowance) => allowance,
         Err(_) => return Ok(Err("today's budget is used up".into())),

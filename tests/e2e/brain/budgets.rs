@@ -109,3 +109,13 @@ async fn one_command_pauses_everything_and_loses_nothing() {
         assert_eq!(world.replies(&asked, 1).await[0]["text"], "Done.");
     }
 }
+
+#[tokio::test]
+async fn a_pause_holds_for_trying_a_draft_too() {
+    let world = World::builder().script(assess).start().await;
+    ends_as(&world, &remark(&world, "chat/1", "a bug").await, "filtered").await;
+    world.cli(&["pause"]).await.ok();
+    let trial = world.post("/api/policy/try", json!({"source": LISTEN, "since": "1d", "max_calls": 5})).await;
+    assert_has(&trial.expect(200)["not_judged_because"], "paused");
+    assert_eq!(world.model.served(), 0);
+}
