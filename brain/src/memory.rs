@@ -4,6 +4,7 @@ use crate::{
     error::{Error, Result, not_found, refuse},
     ids::MemoryId,
     mask::mask,
+    policy::Access,
     space::Tx,
     store::{
         documents::{self, Kind},
@@ -36,6 +37,14 @@ impl Editor<'_> {
     }
 }
 
+/// The team's memory steers everybody's Workers, so changing it takes the authority that they have.
+fn may_keep(tx: &Tx, owner: Option<&str>, author: &str) -> Result<()> {
+    if owner.is_none() && tx.policy.access_of(author) < Access::Propose {
+        return Err(Error::Forbidden(format!("{author} has read-only access, and can change only their own memories")));
+    }
+    Ok(())
+}
+
 fn tidy(text: &str) -> Result<String> {
     let length = text.trim().chars().count();
     if !(1..=MAX_CHARS).contains(&length) {
@@ -45,6 +54,7 @@ fn tidy(text: &str) -> Result<String> {
 }
 
 pub async fn add(tx: &mut Tx, new: NewMemory<'_>) -> Result<MemoryId> {
+    may_keep(tx, new.person, new.author)?;
     let (space, text) = (tx.space, tidy(new.text)?);
     let all = memories::list(tx, space, None).await?;
     if let Some(same) =
@@ -65,6 +75,7 @@ pub async fn change(tx: &mut Tx, id: MemoryId, text: Option<&str>, editor: Edito
     let space = tx.space;
     let memory = memories::get(tx, id).await?.filter(|memory| memory.space == space).ok_or_else(|| not_found(id))?;
     editor.may_change(id, memory.person.as_deref())?;
+    may_keep(tx, memory.person.as_deref(), editor.person)?;
     match text.map(tidy).transpose()? {
         Some(text) => {
             memories::set_text(tx, id, &text, editor.person).await?;

@@ -51,11 +51,7 @@ pub async fn apply(tx: &mut Tx, source: &str, operator: &str) -> Result<Applied>
     tx.policy_version = spaces::add_policy(tx, space, source, operator).await?;
     let mut parked = Vec::new();
     for mut ticket in tickets::open(tx, space, OpenFilter::default()).await? {
-        if ticket.parked_for != Some(ParkedFor::Policy)
-            && let Err(why) = ticket::steer::upheld(tx, &ticket).await?
-        {
-            let note = format!("The Policy changed: {why}. Say \"continue\" to go on under your own authority.");
-            ticket::park(tx, &mut ticket, ParkedFor::Policy, &note).await?;
+        if ticket.parked_for != Some(ParkedFor::Policy) && ticket::steer::park_unless_upheld(tx, &mut ticket).await? {
             parked.push(ticket.id);
         }
     }

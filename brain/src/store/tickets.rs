@@ -106,6 +106,14 @@ pub async fn add_mandate(conn: &mut Conn, ticket: TicketId, mandate: &Mandate) -
     .map(drop)
 }
 
+/// Newest first.
+pub async fn mandates(conn: &mut Conn, ticket: TicketId) -> Result<Vec<Mandate>> {
+    query!(r#"SELECT terms AS "terms: Json<Mandate>" FROM mandates WHERE ticket_id = $1 ORDER BY id DESC"#, ticket.0)
+        .map(|row| row.terms.0)
+        .fetch_all(conn)
+        .await
+}
+
 /// Writes the fields that a ticket's life changes.
 pub async fn update(conn: &mut Conn, ticket: &Ticket) -> Result<()> {
     query!(
@@ -237,9 +245,12 @@ pub async fn untold_waits(conn: &mut Conn, unplaced_s: f64, offline_s: f64) -> R
             WHERE stage = 'waiting_for_machine' AND NOT told_of_wait
               AND created_at < clock() - make_interval(secs => $1) LIMIT 100)
            UNION ALL
-           (SELECT t.space_id, t.id FROM sessions s JOIN machines m ON m.id = s.machine_id
-            JOIN tickets t ON t.id = s.ticket_id
-            WHERE s.runnable_at < clock() - make_interval(secs => $2) AND s.holder IS NULL AND NOT t.told_of_wait
+           (SELECT t.space_id, t.id FROM (
+                SELECT ticket_id, machine_id FROM sessions
+                WHERE runnable_at < clock() - make_interval(secs => $2) AND holder IS NULL
+                UNION SELECT ticket_id, machine_id FROM jobs WHERE running) s
+            JOIN machines m ON m.id = s.machine_id JOIN tickets t ON t.id = s.ticket_id
+            WHERE t.stage = 'working' AND NOT t.told_of_wait
               AND (m.unavailable IS NOT NULL OR NOT is_alive(m.replica_id))
               AND m.seen_at < clock() - make_interval(secs => $2) LIMIT 100)"#,
         unplaced_s,

@@ -108,6 +108,8 @@ pub async fn park(tx: &mut Tx, ticket: &mut Ticket, cause: ParkedFor, note: &str
 pub async fn park_once(tx: &mut Tx, ticket: &mut Ticket, cause: ParkedFor, note: &str, key: &str) -> Result<()> {
     (ticket.stage, ticket.parked_for, ticket.note) = (Stage::Parked, Some(cause), Some(note.into()));
     halt(tx, ticket).await?;
+    // Whoever is asked can answer there.
+    tickets::subscribe(tx, ticket.id, ticket.thread).await?;
     outbox::tell(tx, ticket, Purpose::Question, key, &format!("{} is parked. {note}", ticket.id)).await
 }
 

@@ -131,6 +131,12 @@ pub async fn tell_of_wait(tx: &mut Tx, id: TicketId) -> Result<()> {
         Some(machine) => machines::get(tx, machine).await?,
         None => None,
     };
+    // The wait may have ended before this transaction had the space.
+    let waits = ticket.stage == Stage::WaitingForMachine
+        || ticket.stage == Stage::Working && machine.as_ref().is_some_and(|machine| !machine.takes_work());
+    if !waits {
+        return Ok(());
+    }
     let needed = match (machine, &ticket.mandate.repo) {
         (Some(machine), _) => {
             format!("{}: {}", machine.name, machine.unavailable.as_deref().unwrap_or("it is offline"))

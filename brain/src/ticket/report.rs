@@ -5,7 +5,7 @@ use crate::{
     ids::TicketId,
     outbox,
     space::Tx,
-    states::{Purpose, Stage},
+    states::{InputState, Purpose, Stage},
     store::{
         inbox::Mail,
         inputs,
@@ -54,7 +54,11 @@ pub async fn remind(tx: &mut Tx, id: TicketId) -> Result<()> {
     if !tickets::take_reminder(tx, id).await? {
         return Ok(());
     }
-    let ticket = tx.ticket(id).await?;
+    let mut ticket = tx.ticket(id).await?;
+    // Where the question went.
+    let inputs = inputs::of_ticket(tx, id).await?;
+    let answered = inputs.iter().rfind(|input| input.instruction && input.state == InputState::Answered);
+    ticket.thread = answered.map_or(ticket.thread, |input| input.thread);
     let text = format!("{id} still waits for an answer: {}", ticket.summary.as_deref().unwrap_or_default());
     let key = format!("reminder {}", tx.now);
     outbox::tell(tx, &ticket, Purpose::Reminder, &key, &text).await

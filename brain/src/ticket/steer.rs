@@ -11,7 +11,7 @@ use crate::{
         inbox::Mail,
         inputs,
         tickets::{self, Ticket},
-        triggers::Trigger,
+        triggers::{self, Trigger},
     },
 };
 
@@ -62,8 +62,9 @@ pub async fn admit(tx: &mut Tx, ticket: &Ticket, trigger: &Trigger, asks: bool) 
 }
 
 /// Puts a trigger in the Worker's inbox. An instruction also wakes a ticket that waits for a person, unless what it
-/// waits for is budget.
+/// waits for is budget and the Mandate stays the same.
 pub async fn give(tx: &mut Tx, ticket: &mut Ticket, trigger: &Trigger, admission: Admission) -> Result<()> {
+    let takes_over = matches!(admission, Admission::Instruction { successor: Some(_) });
     let instruction = match admission {
         Admission::Barred(why) => refuse!("{why}"),
         Admission::Evidence => false,
@@ -77,7 +78,8 @@ pub async fn give(tx: &mut Tx, ticket: &mut Ticket, trigger: &Trigger, admission
     };
     let waits_for_a_person = ticket.stage.has_ended()
         || ticket.stage == Stage::Asking
-        || matches!(ticket.parked_for, Some(ParkedFor::Policy | ParkedFor::Fault));
+        || matches!(ticket.parked_for, Some(ParkedFor::Policy | ParkedFor::Fault))
+        || takes_over && ticket.stage == Stage::Parked;
     if instruction && waits_for_a_person {
         super::resume(tx, ticket).await?;
     }
@@ -86,6 +88,36 @@ pub async fn give(tx: &mut Tx, ticket: &mut Ticket, trigger: &Trigger, admission
     // The spare slot is for work that has begun.
     let urgent = instruction && ticket.branch.is_some();
     tx.send(ticket.session, Mail { trigger: Some(trigger.id), urgent, ..Mail::default() }).await
+}
+
+/// A Mandate cannot rest on a message that the ticket has handed back. The ticket gets the one that it would have had
+/// without that message. Returns whether that changed anything.
+pub async fn fall_back(tx: &mut Tx, ticket: &mut Ticket) -> Result<bool> {
+    let mut kept = inputs::of_ticket(tx, ticket.id).await?;
+    kept.retain(|input| input.state != InputState::HandedBack);
+    let stands = |mandate: &Mandate| kept.iter().any(|input| input.trigger == mandate.trigger);
+    if stands(&ticket.mandate) {
+        return Ok(false);
+    }
+    let Some(earlier) = tickets::mandates(tx, ticket.id).await?.into_iter().find(stands) else { return Ok(false) };
+    let later = kept.iter().filter(|input| input.instruction && input.trigger > ticket.mandate.trigger);
+    let later = triggers::get_all(tx, &later.map(|input| input.trigger).collect::<Vec<_>>()).await?;
+    ticket.mandate.0 = Mandate { repo: ticket.mandate.repo.clone(), ..earlier };
+    for trigger in later {
+        let asks = trigger.class == Some(Class::Explicit) && trigger.outcome != Disposition::Continued;
+        if let Admission::Instruction { successor: Some(successor) } = admit(tx, ticket, &trigger, asks).await? {
+            ticket.mandate.0 = *successor;
+        }
+    }
+    tickets::add_mandate(tx, ticket.id, &ticket.mandate).await?;
+    Ok(true)
+}
+
+/// Parks the ticket if today's Policy grants less than its Mandate, and returns whether it did.
+pub async fn park_unless_upheld(tx: &mut Tx, ticket: &mut Ticket) -> Result<bool> {
+    let Err(why) = upheld(tx, ticket).await? else { return Ok(false) };
+    let note = format!("The Policy changed: {why}. Say \"continue\" to go on under your own authority.");
+    super::park(tx, ticket, ParkedFor::Policy, &note).await.map(|()| true)
 }
 
 /// Unless another ticket has it too, the trigger goes through the gate again, past all subscriptions.

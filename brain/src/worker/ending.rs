@@ -76,7 +76,7 @@ pub async fn park(tx: &mut Tx, ticket: &mut Ticket, why: &str) -> Result<()> {
 }
 
 /// If the message was all that woke the ticket, it goes back to where it stood.
-pub async fn hand_back(tx: &mut Tx, bench: &Bench, trigger: TriggerId, reason: &str) -> Result<Answer> {
+pub async fn hand_back(tx: &mut Tx, bench: &mut Bench, trigger: TriggerId, reason: &str) -> Result<Answer> {
     let mut ticket = tx.ticket(bench.ticket.id).await?;
     let inputs = inputs::of_ticket(tx, ticket.id).await?;
     if trigger == ticket.trigger {
@@ -86,10 +86,16 @@ pub async fn hand_back(tx: &mut Tx, bench: &Bench, trigger: TriggerId, reason: &
         refuse!("{trigger} is not a message that you have been given since your last report");
     }
     steer::hand_back(tx, &ticket, trigger, reason).await?;
+    let fell_back = steer::fall_back(tx, &mut ticket).await?;
+    bench.ticket.mandate = ticket.mandate.clone();
     let owed = |input: &inputs::Input| {
         input.trigger != trigger && input.instruction && matches!(input.state, InputState::Unread | InputState::Read)
     };
     match ticket.resumed_from.filter(|_| !inputs.iter().any(owed) && ticket.commit == ticket.reported_commit) {
+        None | Some(Stage::Asking) if fell_back && steer::park_unless_upheld(tx, &mut ticket).await? => {}
+        None if fell_back => {
+            return Ok(Answer::ok(format!("Handed back. Go on with your ticket. {}", *ticket.mandate)));
+        }
         None => return Ok(Answer::ok("Handed back. Go on with your ticket.")),
         Some(Stage::Asking) => {
             (ticket.stage, ticket.resumed_from) = (Stage::Asking, None);

@@ -56,7 +56,7 @@ pub struct Worker {
 
 /// What a Worker has before it under one lease.
 struct Bench {
-    /// Between steps the Mandate can only widen: whatever narrows it ends the lease.
+    /// Between steps the Mandate can only widen: whatever narrows it ends the lease, or is `hand_back`.
     ticket: Ticket,
     workspace: Workspace,
     team: Team,

@@ -11,6 +11,7 @@ mod placement;
 mod policy;
 mod stream;
 mod threads;
+mod waiting;
 
 use manyhands_tests::{
     model::{Answer, Card, Request, Role},
