@@ -1,6 +1,7 @@
 //! The end-to-end tests, one module for each topic. They are one binary so that they link once and share a Postgres.
 
 mod brain;
+mod chat;
 mod cli;
 mod enrollment;
 mod failover;

@@ -2,7 +2,9 @@
 //!
 //! Helpers panic when they fail, as a test would, and say what they were waiting for.
 
+pub mod chat;
 pub mod hand;
+pub mod mail;
 pub mod postgres;
 pub mod process;
 pub mod proxy;

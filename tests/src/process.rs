@@ -33,6 +33,15 @@ pub fn binary(name: &str) -> PathBuf {
     path
 }
 
+/// A program that `tests/install-peers` has put at this path in the user's cache folder.
+pub fn peer(path: &str) -> PathBuf {
+    let cache = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let path =
+        cache.or(env::home_dir().map(|home| home.join(".cache"))).expect("a home").join("manyhands-tests").join(path);
+    assert!(path.is_file(), "{} is missing: run tests/install-peers first", path.display());
+    path
+}
+
 /// A command with empty input that sees none of the developer's keys, proxies or git settings.
 pub fn clean_command(program: impl AsRef<OsStr>, home: &Path) -> Command {
     let mut command = Command::new(program);

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
-pub use values::{Budget, Lower, Name, Paths, Scope, Source, Zone};
+pub use values::{Budget, Lower, Name, Paths, Scope, Source, Zone, split_source};
 
 use crate::settings::{self, duration, word};
 
@@ -112,7 +112,7 @@ pub struct Rule {
     pub max_diff_lines: Option<u32>,
     /// When the Worker must ask a person.
     pub escalate: Option<String>,
-    /// The key of the thread that gets results, if not the trigger's own.
+    /// The key of the thread that gets results, if not the trigger's own. `slack:C0123` names one of another source.
     pub report_to: Option<String>,
     #[serde(default)]
     pub quiet: bool,
@@ -212,7 +212,7 @@ impl Policy {
                 Rule { repo: Some(repo), .. } if !self.permits(None, repo) => {
                     "names a repository that is not in `repos`"
                 }
-                Rule { report_to: Some(key), .. } if key.trim().is_empty() => "has an empty `report_to`",
+                Rule { report_to: Some(key), .. } if split_source(key).1.is_empty() => "has an empty `report_to`",
                 _ => continue,
             };
             return Err((rule.name.span(), format!("the rule `{}` {fault}", rule.name())));

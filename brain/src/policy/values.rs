@@ -53,6 +53,12 @@ checked_string!(Source, |text: &str| {
     known.map(ToString::to_string).ok_or_else(|| format!("`{text}` is not a source: use one of {}", SOURCES.join(", ")))
 });
 
+/// `slack:C0123` is a thread of that source, and anything else a key alone.
+pub fn split_source(place: &str) -> (Option<Source>, &str) {
+    let named = place.split_once(':').and_then(|(source, key)| Some((source.to_owned().try_into().ok()?, key)));
+    named.map_or((None, place.trim()), |(source, key)| (Some(source), key.trim()))
+}
+
 checked_string!(Zone, |text: &str| {
     let zone = jiff::tz::TimeZone::get(text).ok().and_then(|zone| zone.iana_name().map(String::from));
     zone.ok_or_else(|| format!("`{text}` is not a time zone such as Europe/London or UTC"))

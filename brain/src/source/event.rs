@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::attachment::Attachment;
-use crate::states::Sender;
+use crate::{states::Sender, store::Time};
 
 /// The kinds of event that revise another.
 pub const EDITED: &str = "edited";
@@ -22,6 +22,8 @@ pub struct Event {
     /// It may be empty, and is cut if it is too long.
     pub text: String,
     pub revision: Revision,
+    /// When it was sent or edited, by the clock of a service that may deliver out of order.
+    pub at: Option<Time>,
     /// Comes back with the receipt and with each answer.
     pub address: Option<String>,
     /// A space other than the source's own. It is created if need be.
@@ -55,6 +57,7 @@ impl Event {
             addressed: false,
             text,
             revision: Revision::Original,
+            at: None,
             address: None,
             space: None,
             remote: None,

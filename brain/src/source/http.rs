@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use reqwest::Response;
 use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
 
 use super::Fault;
 use crate::text;
@@ -41,6 +42,11 @@ pub async fn json<T: DeserializeOwned>(response: Response) -> Result<T, Fault> {
 pub fn is_signed(secret: &str, message: &[u8], signature: &str) -> bool {
     let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, secret.as_bytes());
     hex::decode(signature).is_ok_and(|signature| ring::hmac::verify(&key, message, &signature).is_ok())
+}
+
+/// Compares secrets in a time that does not tell where they differ.
+pub fn is_same(given: &str, expected: &str) -> bool {
+    Sha256::digest(given) == Sha256::digest(expected)
 }
 
 #[test]

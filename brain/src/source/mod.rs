@@ -5,14 +5,23 @@
 
 mod arrivals;
 pub mod attachment;
+mod calendar;
+mod catch_up;
+mod chat;
 mod event;
 mod fault;
+mod feishu;
+mod files;
 pub mod http;
 mod lease;
 mod limits;
+mod mail;
+mod markdown;
 mod port;
 mod sender;
 mod settings;
+mod slack;
+mod socket;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
@@ -32,7 +41,7 @@ use tokio::sync::Notify;
 
 use crate::store::triggers::{Receipt, Trigger};
 
-const KINDS: &[Kind] = &[];
+const KINDS: &[Kind] = &[slack::KIND, feishu::KIND, mail::KIND, calendar::KIND];
 
 pub struct Kind {
     /// In the Policy, in `/triggers/NAME`, in `[sources.NAME]` and in `BRAIN_NAME_…`.
@@ -91,6 +100,11 @@ pub trait Source: Send + Sync {
     /// Asked before every retry: the id of the post, if an earlier try reached the service. A service that itself
     /// drops a repeated marker needs no search.
     fn find<'a>(&'a self, port: &'a Port, post: &'a Outgoing) -> Call<'a, Option<String>>;
+
+    /// The key of the thread that a post has started, if it has, as one to a whole channel does.
+    fn thread_opened(&self, _post: &Outgoing, _outside_id: &str) -> Option<String> {
+        None
+    }
 }
 
 /// The answer to a webhook.

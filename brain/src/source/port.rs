@@ -13,8 +13,9 @@ use crate::{
     hints::Hint,
     ids::SpaceId,
     intake,
+    policy::Policy,
     store::{
-        Conn, arrivals, sources, spaces,
+        Conn, arrivals, chats, sources, spaces,
         triggers::{self, NewTrigger, Receipt, Trigger},
     },
     text::Text,
@@ -30,6 +31,7 @@ pub struct Port {
 #[derive(Clone, Copy)]
 pub enum Part {
     Listening,
+    CatchingUp,
     Fetching,
     Sending,
 }
@@ -60,13 +62,18 @@ impl Port {
             (Some(original), revision) => {
                 let latest = triggers::latest_revision(&mut db, original.id).await?;
                 let latest = latest.as_ref().unwrap_or(original);
-                if latest.event == DELETED || revision == Revision::Edit && latest.text == text {
+                let past = chats::versions(&mut db, original.id).await?;
+                addressed &= !past.addressed;
+                let is_stale = event.at.is_some() && event.at < past.newest;
+                if latest.event == DELETED
+                    || revision == Revision::Edit && (is_stale || latest.text == text && !addressed)
+                {
                     return Ok(Some(latest.receipt()));
                 }
                 if revision == Revision::Edit {
                     // Two roads that bring one edit at once agree on this key, and a return to an old text does not.
                     key = format!("{} {EDITED} {}", latest.id, hex::encode(&Sha256::digest(&text)[..8]));
-                    (kind, addressed) = (EDITED.into(), addressed && !original.addressed && !latest.addressed);
+                    kind = EDITED.into();
                 } else {
                     (key, kind, addressed) = (format!("{} {DELETED}", original.id), DELETED.into(), false);
                     text = format!("{} was deleted.", original.id);
@@ -92,6 +99,9 @@ impl Port {
         if is_new {
             let (id, revises) = (receipt.trigger_id, original.map(|original| original.id));
             triggers::locate(&mut db, id, event.address.as_deref(), revises, event.remote.as_deref()).await?;
+            if let Some(at) = event.at {
+                chats::set_said_at(&mut db, id, at).await?;
+            }
             attachment::keep(&mut db, id, event.attachments).await?;
             if let Some(details) = &event.details {
                 arrivals::insert(&mut db, id, &details.to_string()).await?;
@@ -109,9 +119,13 @@ impl Port {
 
     /// What the gate would make of a trigger. Nothing need be fetched for one that it would ignore.
     pub async fn marks(&self, trigger: &Trigger) -> Result<Marks> {
+        Ok(mark(&*self.policy(trigger.space).await?, trigger))
+    }
+
+    pub async fn policy(&self, space: SpaceId) -> Result<Arc<Policy>> {
         let mut conn = self.brain.db.conn().await?;
-        let version = spaces::policy(&mut conn, trigger.space, None).await?.map_or(0, |policy| policy.version);
-        Ok(mark(&*self.brain.policy(&mut conn, trigger.space, version).await?, trigger))
+        let version = spaces::policy(&mut conn, space, None).await?.map_or(0, |policy| policy.version);
+        self.brain.policy(&mut conn, space, version).await
     }
 
     pub async fn cursor<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
@@ -134,6 +148,7 @@ impl Port {
     pub async fn report(&self, part: Part, fault: Option<&Fault>) {
         let part = match part {
             Part::Listening => "listening",
+            Part::CatchingUp => "catching up",
             Part::Fetching => "fetching",
             Part::Sending => "sending",
         };

@@ -4,7 +4,11 @@ use std::{convert::Infallible, time::Duration};
 
 use super::{Fault, Part, Port, fault::guarded, lease::work_off};
 pub use crate::store::posts::Outgoing;
-use crate::{error::Result, states::Purpose, store::posts};
+use crate::{
+    error::Result,
+    states::Purpose,
+    store::{chats, posts},
+};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 /// How long after it was due a post is given up. Rate limits are waited out beyond this.
@@ -39,7 +43,14 @@ async fn deliver(port: Port, post: Outgoing) -> Result<()> {
     }
     let mut conn = db.conn().await?;
     match sent {
-        Ok(outside_id) => posts::mark_sent(&mut conn, post.id, outside_id.as_deref()).await?,
+        Ok(outside_id) => {
+            // Whoever hears of a ticket can answer there.
+            let opened = outside_id.as_deref().and_then(|id| port.source().thread_opened(&post, id));
+            if let Some((key, ticket)) = opened.zip(post.ticket) {
+                chats::subscribe_beside(&mut conn, ticket, post.thread, &key).await?;
+            }
+            posts::mark_sent(&mut conn, post.id, outside_id.as_deref()).await?;
+        }
         Err(fault) if is_hopeless(&post, &fault) => {
             tracing::warn!("a post to {} in {} has failed: {}", post.thread, port.name(), fault.line());
             posts::mark_failed(&mut conn, post.id, &fault.line()).await?;

@@ -79,6 +79,15 @@ impl<'a> Settings<'a> {
         net::client(server, self.ca_file)
     }
 
+    pub fn dialer(&self) -> Result<net::Dialer> {
+        net::Dialer::new(self.ca_file)
+    }
+
+    /// For what a source that is turned on cannot do without.
+    pub fn required(&self, key: &str, value: Option<String>) -> Result<String> {
+        value.with_context(|| format!("{} is not set; see docs/{}.md", self.variable(key), self.source))
+    }
+
     /// A secret is never in brain.toml. It is in its variable, in the one that `KEY_env` names, or in the file that
     /// `KEY_file` names.
     pub fn secret(&self, key: &str) -> Result<Option<String>> {

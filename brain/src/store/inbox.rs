@@ -101,7 +101,8 @@ pub async fn regate_later(conn: &mut Conn, thread: ThreadId, after: TriggerId) -
     query!(
         "WITH later AS (
              UPDATE decisions d SET outcome = 'received' FROM triggers t
-             WHERE t.thread_id = $1 AND t.id > $2 AND t.schedule_id IS NULL
+             WHERE t.thread_id = $1 AND t.schedule_id IS NULL
+               AND (t.id > $2 OR t.said_at > (SELECT said_at FROM triggers WHERE id = $2))
                AND d.trigger_id = t.id AND (d.outcome IN ('with_router', 'with_assessor')
                    OR d.class = 'inferred' AND d.outcome IN ('filtered', 'ignored', 'would_accept')
                       AND (d.person IS NOT NULL OR t.sender <> 'human'))

@@ -3,6 +3,7 @@
 pub mod arrivals;
 pub mod assignments;
 pub mod attachments;
+pub mod chats;
 pub mod decisions;
 pub mod deliveries;
 pub mod documents;

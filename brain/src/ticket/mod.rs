@@ -13,7 +13,7 @@ use crate::{
     hints::Hint,
     ids::{MachineId, SessionId},
     mandate::Mandate,
-    outbox,
+    outbox, policy,
     session::log,
     space::Tx,
     states::{Disposition, ParkedFor, Purpose, Stage},
@@ -44,7 +44,10 @@ pub async fn open(
     }
     let rule = mandate.rule.as_ref().filter(|_| mandate.person.is_none()).and_then(|name| tx.policy.rule(name));
     let thread = match rule.and_then(|rule| rule.report_to.clone()) {
-        Some(key) => triggers::ensure_thread(tx, space, &trigger.source, key.trim()).await?,
+        Some(place) => {
+            let (source, key) = policy::split_source(&place);
+            triggers::ensure_thread(tx, space, source.as_deref().unwrap_or(&trigger.source), key).await?
+        }
         None => trigger.thread,
     };
     let id =

@@ -1,0 +1,1 @@
+ALTER TABLE triggers ADD said_at timestamptz; -- by the clock of a service that may deliver out of order

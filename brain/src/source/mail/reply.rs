@@ -1,0 +1,75 @@
+//! Writes a post as a mail to one person.
+
+use anyhow::Context;
+use mail_builder::{MessageBuilder, headers::raw::Raw};
+use serde::{Deserialize, Serialize};
+
+use super::{Mail, address, domain, inbox, smtp::Smtp};
+use crate::{
+    source::{Fault, Outgoing, Port, Source, markdown},
+    store::{tickets, triggers},
+    text::headline,
+};
+
+/// A trigger's address.
+#[derive(Serialize, Deserialize)]
+pub struct ReturnAddress {
+    pub to: String,
+    pub subject: String,
+    /// The last is the mail's own id.
+    pub references: Vec<String>,
+}
+
+impl Mail {
+    pub(super) async fn reply(&self, port: &Port, post: &Outgoing) -> Result<String, Fault> {
+        let own = &self.identity.addresses[0];
+        let id = format!("{}@{}", post.marker, domain(own));
+        let ReturnAddress { to, subject, references } = destination(port, post).await?;
+        let to = post.mention.as_deref().and_then(address).unwrap_or(to);
+        let link = post.link(port).map(|link| format!("\n\n<{link}>")).unwrap_or_default();
+        let text = format!("{}{link}\n", post.text);
+
+        let mut mail = MessageBuilder::new()
+            .from(("Manyhands", &**own))
+            .to(&*to)
+            .subject(subject)
+            .message_id(&*id)
+            .header("Auto-Submitted", Raw::new(if references.is_empty() { "auto-generated" } else { "auto-replied" }))
+            .header("X-Auto-Response-Suppress", Raw::new("All"))
+            .text_body(&text)
+            .html_body(markdown::to_html(&text));
+        if let Some(parent) = references.last() {
+            mail = mail.in_reply_to(parent.clone()).references(references.clone());
+        }
+        let mail = mail.write_to_string().context("the mail cannot be written")?;
+
+        // The answer can come before SMTP has confirmed.
+        inbox::remember(port, &id, &self.thread_opened(post, &id).unwrap_or(post.thread_key.clone())).await?;
+        Smtp::open(&self.dialer, &self.smtp, domain(own)).await?.send(own, &to, &mail).await?;
+        Ok(id)
+    }
+}
+
+/// The address that a rule names; or the author of the mail that is answered; or the chain's last listed person.
+async fn destination(port: &Port, post: &Outgoing) -> Result<ReturnAddress, Fault> {
+    const LOOK_BACK: i64 = 100;
+    let mut conn = port.brain.db.conn().await?;
+    if let Some(to) = address(&post.thread_key) {
+        let title = tickets::get_all(&mut conn, post.ticket.as_slice()).await?.pop().map(|ticket| ticket.title);
+        let subject = headline(&title.unwrap_or("From Manyhands".into()), 200);
+        return Ok(ReturnAddress { to, subject, references: Vec::new() });
+    }
+    let stored = match &post.address {
+        Some(address) => Some(address.clone()),
+        None => {
+            let earlier = triggers::in_thread(&mut conn, post.thread, i64::MAX, LOOK_BACK).await?;
+            earlier.into_iter().rev().filter(|trigger| trigger.person.is_some()).find_map(|trigger| trigger.address)
+        }
+    };
+    let nobody = "automatic and unverified mail is never answered; give its rule a `report_to`";
+    let mut answered: ReturnAddress = serde_json::from_str(&stored.ok_or(Fault::Final(nobody.into()))?)?;
+    if !answered.subject.to_lowercase().starts_with("re:") {
+        answered.subject.insert_str(0, "Re: ");
+    }
+    Ok(answered)
+}

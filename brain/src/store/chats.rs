@@ -1,0 +1,83 @@
+//! What chats need to know of their own threads and messages.
+
+use sqlx::{Result, query, query_as, query_scalar};
+
+use super::{Conn, Time, tickets, triggers};
+use crate::ids::{ThreadId, TicketId, TriggerId};
+
+pub async fn set_said_at(conn: &mut Conn, id: TriggerId, at: Time) -> Result<()> {
+    query!("UPDATE triggers SET said_at = $2 WHERE id = $1", id.0, at).execute(conn).await.map(drop)
+}
+
+/// A message together with its edits.
+pub struct Versions {
+    /// Whether any has addressed the agent.
+    pub addressed: bool,
+    pub newest: Option<Time>,
+}
+
+pub async fn versions(conn: &mut Conn, original: TriggerId) -> Result<Versions> {
+    query_as!(
+        Versions,
+        r#"SELECT coalesce(bool_or(addressed), false) AS "addressed!", max(said_at) AS newest
+           FROM triggers WHERE id = $1 OR revises = $1"#,
+        original.0
+    )
+    .fetch_one(conn)
+    .await
+}
+
+/// Whether the Router has put a question to this account in a thread, and has not heard from it since.
+pub async fn awaits_answer(conn: &mut Conn, source: &str, thread_key: &str, account: &str) -> Result<bool> {
+    query_scalar!(
+        r#"SELECT EXISTS (
+               SELECT FROM posts p JOIN threads h ON h.id = p.thread_id
+               WHERE h.space_id IN (SELECT id FROM spaces) AND h.source = $1 AND h.key = $2
+                 AND p.purpose = 'question' AND p.ticket_id IS NULL AND p.mention = $3
+                 AND NOT EXISTS (SELECT FROM triggers t WHERE t.thread_id = h.id AND t.account = $3
+                                 AND t.revises IS NULL AND t.created_at > p.created_at)) AS "awaits!""#,
+        source,
+        thread_key,
+        account
+    )
+    .fetch_one(conn)
+    .await
+}
+
+/// A thread that a ticket subscribes to.
+pub struct Followed {
+    pub key: String,
+    pub has_open_ticket: bool,
+    /// Since its last trigger.
+    pub quiet_s: Option<f64>,
+}
+
+/// Those with an open ticket first, and then by their newest ticket.
+pub async fn followed(conn: &mut Conn, source: &str, limit: i64) -> Result<Vec<Followed>> {
+    query_as!(
+        Followed,
+        r#"SELECT h.key, bool_or(t.stage NOT IN ('done', 'blocked', 'dropped', 'stopped')) AS "has_open_ticket!",
+                  (SELECT extract(epoch FROM clock() - created_at)::float8 FROM triggers
+                   WHERE thread_id = h.id ORDER BY id DESC LIMIT 1) AS quiet_s
+           FROM subscriptions s JOIN threads h ON h.id = s.thread_id JOIN tickets t ON t.id = s.ticket_id
+           WHERE h.source = $1 GROUP BY h.id ORDER BY 2 DESC, max(t.id) DESC LIMIT $2"#,
+        source,
+        limit
+    )
+    .fetch_all(conn)
+    .await
+}
+
+/// The part before the `/` of each of a source's thread keys.
+pub async fn rooms(conn: &mut Conn, source: &str) -> Result<Vec<String>> {
+    query_scalar!(r#"SELECT DISTINCT split_part(key, '/', 1) AS "room!" FROM threads WHERE source = $1"#, source)
+        .fetch_all(conn)
+        .await
+}
+
+/// Subscribes a ticket to a thread in the same space and source as `sibling`.
+pub async fn subscribe_beside(conn: &mut Conn, ticket: TicketId, sibling: ThreadId, key: &str) -> Result<()> {
+    let Some(sibling) = triggers::thread(conn, sibling).await? else { return Ok(()) };
+    let thread = triggers::ensure_thread(conn, sibling.space, &sibling.source, key).await?;
+    tickets::subscribe(conn, ticket, thread).await
+}
