@@ -9,10 +9,7 @@ use crate::{
     ids::{self, MachineId},
     outbox,
     states::{Purpose, Stage},
-    store::{
-        Conn, machines, spaces,
-        tickets::{self, OpenFilter},
-    },
+    store::{Conn, machines, tickets},
     ticket,
 };
 
@@ -34,16 +31,22 @@ pub async fn approve(conn: &mut Conn, key: Fingerprint, owner: Option<&str>) -> 
 pub async fn revoke(brain: &Brain, key: Fingerprint) -> Result<MachineId> {
     let machine = machines::revoke(&mut *brain.db.conn().await?, key).await?.ok_or_else(|| not_found(key))?;
     brain.hints.raise(Hint::Control);
-    let spaces = spaces::list(&mut *brain.db.conn().await?).await?;
-    for space in spaces {
-        let mut tx = brain.begin(space.id).await?;
-        let on_machine = OpenFilter { machine: Some(machine), ..OpenFilter::default() };
-        for mut ticket in tickets::open(&mut tx, space.id, on_machine).await? {
+    end_stranded_tickets(brain).await?;
+    Ok(machine)
+}
+
+/// The sweep does this too, since a replica can die between revoking a machine and ending its tickets.
+pub async fn end_stranded_tickets(brain: &Brain) -> Result<()> {
+    let stranded = tickets::stranded(&mut *brain.db.conn().await?).await?;
+    for due in stranded {
+        let mut tx = brain.begin(due.space).await?;
+        let mut ticket = tx.ticket(due.ticket).await?;
+        if !ticket.stage.has_ended() {
             let note = format!("{} cannot go on, because its machine was revoked. Ask again to start over.", ticket.id);
             outbox::tell(&mut tx, &ticket, Purpose::Result, "revoked", &note).await?;
             ticket::end(&mut tx, &mut ticket, Stage::Blocked, Some(note)).await?;
         }
         tx.commit().await?;
     }
-    Ok(machine)
+    Ok(())
 }

@@ -91,7 +91,7 @@ pub async fn cancel(tx: &mut Tx, id: ScheduleId, editor: Editor<'_>) -> Result<(
 }
 
 /// Runs it if it is still due. Runs that were missed while no replica was up become one, and so do those that come
-/// while the Router is held up, as by a pause.
+/// while an earlier one cannot start.
 pub async fn fire(tx: &mut Tx, id: ScheduleId) -> Result<()> {
     let schedule = schedules::get(tx, id).await?.ok_or_else(|| not_found(id))?;
     let Some(due) = schedule.next_at.filter(|due| *due <= tx.now) else { return Ok(()) };

@@ -74,11 +74,13 @@ pub async fn due(conn: &mut Conn) -> Result<Vec<(SpaceId, ScheduleId)>> {
         .await
 }
 
-/// Whether the Router has yet to deal with one of its runs.
+/// Whether one of its runs still waits for the Router or for a first machine.
 pub async fn has_waiting_run(conn: &mut Conn, id: ScheduleId, router: SessionId) -> Result<bool> {
     query_scalar!(
         r#"SELECT EXISTS (SELECT FROM inbox i WHERE session_id = $2
-                            AND (SELECT schedule_id FROM triggers WHERE id = i.trigger_id) = $1) AS "found!""#,
+                            AND (SELECT schedule_id FROM triggers WHERE id = i.trigger_id) = $1)
+               OR EXISTS (SELECT FROM tickets t WHERE stage = 'waiting_for_machine'
+                            AND (SELECT schedule_id FROM triggers WHERE id = t.trigger_id) = $1) AS "found!""#,
         id.0,
         router.0
     )

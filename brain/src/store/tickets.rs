@@ -228,6 +228,18 @@ pub struct Due {
     pub ticket: TicketId,
 }
 
+/// Open tickets that have, or can only have, a machine that is revoked.
+pub async fn stranded(conn: &mut Conn) -> Result<Vec<Due>> {
+    query_as!(
+        Due,
+        "SELECT t.space_id AS space, t.id AS ticket FROM tickets t LEFT JOIN assignments a ON a.ticket_id = t.id
+         WHERE t.stage IN ('waiting_for_machine', 'working', 'asking', 'parked')
+           AND coalesce(a.machine_id, t.wanted_machine) IN (SELECT id FROM machines WHERE state = 'revoked')"
+    )
+    .fetch_all(conn)
+    .await
+}
+
 pub async fn due_reminders(conn: &mut Conn) -> Result<Vec<Due>> {
     query_as!(
         Due,

@@ -107,12 +107,14 @@ pub async fn park(tx: &mut Tx, ticket: &mut Ticket, cause: ParkedFor, note: &str
     park_once(tx, ticket, cause, note, &key).await
 }
 
-/// Parking again under the same `key` asks nobody.
+/// Parking again under the same `key` asks nobody, unless a person has written to it since.
 pub async fn park_once(tx: &mut Tx, ticket: &mut Ticket, cause: ParkedFor, note: &str, key: &str) -> Result<()> {
     (ticket.stage, ticket.parked_for, ticket.note) = (Stage::Parked, Some(cause), Some(note.into()));
     halt(tx, ticket).await?;
     // Whoever is asked can answer there.
     tickets::subscribe(tx, ticket.id, ticket.thread).await?;
+    let instructions = inputs::of_ticket(tx, ticket.id).await?.iter().filter(|input| input.instruction).count();
+    let key = &format!("{key} after {instructions}");
     outbox::tell(tx, ticket, Purpose::Question, key, &format!("{} is parked. {note}", ticket.id)).await
 }
 

@@ -6,6 +6,7 @@ use manyhands_protocol::message::WorkspaceId;
 
 use crate::{
     brain::Brain,
+    enrollment,
     error::{Result, refuse},
     ids::{MachineId, TicketId},
     mandate::Mandate,
@@ -109,6 +110,7 @@ async fn send_back(tx: &mut Tx, ticket: &mut Ticket) -> Result<()> {
 
 /// Tries every ticket that waits, oldest first.
 pub async fn pass(brain: &Brain) -> Result<()> {
+    enrollment::end_stranded_tickets(brain).await?;
     let spaces = tickets::spaces_with_unplaced(&mut *brain.db.conn().await?).await?;
     for space in spaces {
         let mut tx = brain.begin(space).await?;

@@ -9,7 +9,7 @@ use crate::{
     states::{Class, Disposition, Enrollment, InputState, ParkedFor, Stage},
     store::{
         inbox::Mail,
-        inputs,
+        inputs, machines,
         tickets::{self, Ticket},
         triggers::{self, Trigger},
     },
@@ -37,7 +37,11 @@ pub async fn with_more_budget(tx: &mut Tx, ticket: &Ticket) -> Result<Mandate> {
 pub async fn admit(tx: &mut Tx, ticket: &Ticket, trigger: &Trigger, asks: bool) -> Result<Admission> {
     let (id, mandate, ended) = (ticket.id, &ticket.mandate, ticket.stage.has_ended());
     let barred = |why: &str| Ok(Admission::Barred(format!("{id} cannot take it: {why}")));
-    if ticket.stage == Stage::Stopped || ticket.machine_state == Some(Enrollment::Revoked) {
+    let machine_state = match ticket.wanted_machine.filter(|_| ticket.machine.is_none()) {
+        Some(wanted) => machines::get(tx, wanted).await?.map(|machine| machine.state),
+        None => ticket.machine_state,
+    };
+    if ticket.stage == Stage::Stopped || machine_state == Some(Enrollment::Revoked) {
         return barred("it has ended for good");
     }
     if mark(&tx.policy, trigger).person.is_none() {

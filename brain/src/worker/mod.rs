@@ -215,8 +215,11 @@ impl Role for Worker {
         let ticket = &mut tx.ticket(self.id).await?;
         match (setback, &mut self.bench) {
             (Setback::Budget(exhausted), _) => {
-                let who = if exhausted.budget == ParkedFor::TicketBudget { "Say" } else { "An operator can say" };
-                let note = format!("{}. {who} \"continue\" to allow as much again.", exhausted.what);
+                let remedy = match exhausted.budget {
+                    ParkedFor::TicketBudget => "Say \"continue\" to allow as much again.",
+                    _ => "Say \"continue\" tomorrow (UTC), or have an operator say it now to allow as much again.",
+                };
+                let note = format!("{}. {remedy}", exhausted.what);
                 ticket::park_once(tx, ticket, exhausted.budget, &note, &exhausted.key).await?;
             }
             // A new context can also be made without the notes that the model would not write.

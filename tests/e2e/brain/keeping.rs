@@ -150,6 +150,13 @@ async fn runs_do_not_pile_up_behind_one_that_waits() {
         world.wait_for("sch_1", "move on", |it| it["next_at"] == format!("2030-01-01T0{}:00:00Z", hour + 1)).await;
     }
     assert_eq!(world.db.number(RUNS).await, 1);
+
+    world.model.set_script(|r| router(r, open));
+    world.cli(&["resume"]).await.ok();
+    ends_as(&world, &Asked { trigger: "trg_2".into(), thread: "thr_1".into() }, "opened").await;
+    world.set_clock("2030-01-01 03:30Z").await;
+    world.wait_for("sch_1", "move on", |it| it["next_at"] == "2030-01-01T04:00:00Z").await;
+    assert_eq!(world.db.number(RUNS).await, 1, "the first still waits for a machine");
 }
 
 #[tokio::test]

@@ -47,3 +47,33 @@ async fn a_requester_hears_of_a_machine_that_left_during_a_job() {
     world.shift_clock("3 minutes").await;
     assert_has(&world.replies(&asked, 1).await[0]["text"], "it is offline");
 }
+
+#[tokio::test]
+async fn a_ticket_that_must_park_again_after_continue_says_so() {
+    let world = World::builder().script(roles(until_told)).with_hand().start().await;
+    world.set_clock("2030-05-01 12:00Z").await;
+    let policy = "[budgets]\nperson_per_day = { tokens = 10 }";
+    world.apply_policy(policy).await;
+    let asked = world.say("work", "Work").await;
+    world.replies(&asked, 1).await;
+    world.apply_policy(policy).await;
+    world.say("work", "continue").await;
+    assert_has(&world.replies(&asked, 2).await[1]["text"], "is used up");
+}
+
+#[tokio::test]
+async fn a_revoked_machine_strands_no_ticket_even_if_the_replica_dies() {
+    let mut world = World::builder().script(roles(until_told)).with_hand().start().await;
+    let placed = world.ask("Work").await;
+    at_rest(&world, &world.ticket_of(&placed).await).await;
+    world.hand().kill();
+    world.offline(&world.hands[0]).await;
+    let request = format!("open_ticket {}", json!({"trigger": "$", "title": "Work", "machine": "mch_1"}));
+    let unplaced = world.ticket_of(&world.say("there", &request).await).await;
+
+    world.db.number("UPDATE machines SET state = 'revoked' RETURNING id").await;
+    world.restart_brain().await;
+    assert_has(&world.replies(&placed, 1).await[0]["text"], "its machine was revoked");
+    world.stage(&unplaced, "blocked").await;
+    ends_as(&world, &world.say("there", "Then use another").await, "opened").await;
+}
