@@ -14,8 +14,10 @@ pub fn parse<T: DeserializeOwned>(source: &str) -> Result<T, String> {
 
 pub fn at(source: &str, span: Range<usize>, message: &str) -> String {
     let number = source.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-    let line = source.lines().nth(number).unwrap_or_default().trim();
-    format!("line {}: {message}\n    {}", number + 1, crate::text::clip(line, 200))
+    let line = source.lines().nth(number).unwrap_or_default();
+    let unseen = line.chars().find(|c| c.is_whitespace() && !c.is_ascii());
+    let hint = unseen.map(|c| format!(" (the line has U+{:04X}, which only looks like a space)", u32::from(c)));
+    format!("line {}: {message}{}\n    {}", number + 1, hint.unwrap_or_default(), crate::text::clip(line.trim(), 200))
 }
 
 /// One of an enum's words, in any letter case and with `_` for `-`.

@@ -149,7 +149,6 @@ pub async fn list(conn: &mut Conn, space: SpaceId, before: i64, limit: i64) -> R
 pub struct OpenFilter<'a> {
     pub stage: Option<Stage>,
     pub person: Option<&'a str>,
-    pub machine: Option<MachineId>,
     pub before: Option<i64>,
     pub limit: Option<i64>,
 }
@@ -159,13 +158,11 @@ pub async fn open(conn: &mut Conn, space: SpaceId, filter: OpenFilter<'_>) -> Re
     let ids = query_scalar!(
         "SELECT id FROM tickets WHERE space_id = $1 AND stage IN ('waiting_for_machine', 'working', 'asking', 'parked')
            AND stage = coalesce($2, stage) AND ($3::text IS NULL OR person = $3)
-           AND ($4::bigint IS NULL OR id IN (SELECT ticket_id FROM assignments WHERE machine_id = $4))
-           AND id < $5
-         ORDER BY id DESC LIMIT $6",
+           AND id < $4
+         ORDER BY id DESC LIMIT $5",
         space.0,
         filter.stage.map(Stage::as_str),
         filter.person,
-        filter.machine.map(i64::from),
         filter.before.unwrap_or(i64::MAX),
         filter.limit
     )

@@ -16,6 +16,8 @@ async fn a_policy_is_shown_checked_applied_and_kept_in_versions() {
     for verb in ["check", "apply", "try"] {
         world.cli(&["policy", verb, &file]).await.fails_with(&format!("line {line}: "));
     }
+    std::fs::write(&file, "mode =\u{a0}'auto'").unwrap();
+    world.cli(&["policy", "check", &file]).await.fails_with("U+00A0");
     std::fs::write(&file, "").unwrap();
     world.cli(&["policy", "apply", &file]).await.fails_with("empty");
 
