@@ -1,6 +1,6 @@
 //! Takes each project beside this file from `hand repo add` to a delivery, as an owner and a Worker would.
 
-use std::{env, fs, path::Path, time::Instant};
+use std::{collections::BTreeSet, env, fs, path::Path, time::Instant};
 
 use manyhands_protocol::{
     action::{Action, Outcome},
@@ -59,15 +59,16 @@ async fn build(project: &Path) -> String {
     let ticket = rig.new_ticket();
     let opening = ticket.opening(SampleRepo::NAME);
     let notes = expect!(patiently(&mut rig, &ticket, opening).await, Outcome::Opened(it) => it.notes.join("\n"));
-    assert!(!notes.contains("failed") && notes.contains("these checks pass"), "{notes}");
+    assert!(!notes.contains("failed"), "{notes}");
     // A delivery runs the project's checks.
     rig.run(&ticket, write("NOTES", "It builds.\n")).await;
-    expect!(patiently(&mut rig, &ticket, delivery()).await, Outcome::Delivered(_) => ());
+    let proof = expect!(patiently(&mut rig, &ticket, delivery()).await, Outcome::Delivered(it) => it.proof);
+    assert!(proof.holds() && !proof.checks.is_empty(), "{proof:?}");
 
     let log = rig.machine.cli(&["log", "tkt_1", "--kind", "host"]).await.ok();
-    let hosts: Vec<_> = log.lines().filter_map(|line| line.rsplit(' ').next()).collect();
+    let hosts: BTreeSet<_> = log.lines().filter_map(|line| line.rsplit(' ').next()).collect();
     assert!(!hosts.is_empty(), "nothing was fetched through the proxy");
-    hosts.join(", ")
+    Vec::from_iter(hosts).join(", ")
 }
 
 /// A real build may outlast the deadline that tests have. The hand has its own.

@@ -100,7 +100,9 @@ async fn add(home: &Home, policy: &Policy, args: Add) -> Result<()> {
         file: args.file.map(std::path::absolute).transpose()?,
         command: args.command,
     };
-    secret.check(&name)?;
+    let mut after = policy.clone();
+    after.repos.entry(repo.clone()).or_default().secrets.insert(name.clone(), secret.clone());
+    after.check_secrets()?;
     let to_store = match (&secret.file, &secret.command) {
         (Some(file), _) => Value::from_file(file).map(|_| None),
         (_, Some(command)) => Value::from_command(policy, command).await.map(|_| None),

@@ -27,7 +27,7 @@ pub struct Destination {
 }
 
 /// `HOST`, `HOST:PORT` or `*.DOMAIN`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct HostRule {
     pub host: Host,

@@ -91,7 +91,7 @@ impl Policy {
         ensure!(policy.silence_seconds > 0, "`silence_seconds` must be at least 1");
         ensure!(policy.repos.len() <= most_repos, "a machine can offer at most {most_repos} repositories");
         policy.limits.check()?;
-        policy.check_secret_count()?;
+        policy.check_secrets()?;
         additions::check(&policy.mounts, &policy.env)?;
         for (name, repo) in &policy.repos {
             repo.check(name).with_context(|| format!("repository `{name}`"))?;
@@ -136,7 +136,6 @@ impl Repo {
             Path::new(&self.source).is_absolute() || (self.source.contains(':') && !self.source.starts_with('-')),
             "`source` must be a URL or a path that begins with /"
         );
-        self.secrets.iter().try_for_each(|(name, secret)| secret.check(name))?;
         additions::check(&self.mounts, &self.env)
     }
 }

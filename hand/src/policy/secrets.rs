@@ -45,9 +45,17 @@ impl Policy {
         self.secrets(repo).any(|(_, secret)| secret.is_bound_to(wanted))
     }
 
-    pub(super) fn check_secret_count(&self) -> Result<()> {
-        let count: usize = self.repos.values().map(|repo| repo.secrets.len()).sum();
-        ensure!(count <= MOST_SECRETS, "a machine can hold at most {MOST_SECRETS} secrets");
+    pub fn check_secrets(&self) -> Result<()> {
+        let secrets: Vec<_> = self.repos.values().flat_map(|repo| &repo.secrets).collect();
+        ensure!(secrets.len() <= MOST_SECRETS, "a machine can hold at most {MOST_SECRETS} secrets");
+        let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
+        for (name, secret) in secrets {
+            secret.check(name)?;
+            // Hiding the file would not do: one that is renamed into its place shows through.
+            let mut mounts = self.repos.keys().flat_map(|repo| self.additions(repo).mounts);
+            let is_shown = secret.file.as_ref().is_some_and(|file| mounts.any(|it| real(file).starts_with(real(&it))));
+            ensure!(!is_shown, "the `file` of {name} lies in one of `mounts`, where commands could read it. Move it");
+        }
         Ok(())
     }
 }
@@ -58,7 +66,7 @@ pub fn placeholder(repo: &str, name: &str) -> String {
 }
 
 impl Secret {
-    pub fn check(&self, name: &str) -> Result<()> {
+    fn check(&self, name: &str) -> Result<()> {
         let fits = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
         ensure!(
             (1..=100).contains(&name.len()) && name.bytes().all(fits) && !name.as_bytes()[0].is_ascii_digit(),

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     collections::{BTreeSet, HashSet, VecDeque},
+    hash::Hash,
     rc::Rc,
 };
 
@@ -26,8 +27,9 @@ pub struct Caller {
     /// The latest different failures, each with the count at which it last happened.
     failures: RefCell<VecDeque<(u64, String)>>,
     count: Cell<u64>,
-    logged: RefCell<HashSet<String>>,
-    wanted: RefCell<BTreeSet<HostRule>>,
+    admitted: RefCell<HashSet<Destination>>,
+    refused: RefCell<HashSet<String>>,
+    wanted: RefCell<HashSet<HostRule>>,
 }
 
 /// Why a request was not passed on, or its answer not passed back.
@@ -44,51 +46,42 @@ impl From<Error> for Failure {
 
 impl Caller {
     pub fn new(proxy: &Rc<Proxy>, actor: Actor) -> Rc<Self> {
-        let (failures, count, logged, wanted) = Default::default();
-        Rc::new(Self { proxy: proxy.clone(), actor, failures, count, logged, wanted })
+        let (failures, count, admitted, refused, wanted) = Default::default();
+        Rc::new(Self { proxy: proxy.clone(), actor, failures, count, admitted, refused, wanted })
     }
 
     pub fn record(&self, kind: Kind, text: &str) -> Result<()> {
         self.proxy.log.record(&self.actor, kind, text)
     }
 
-    fn record_once(&self, kind: Kind, text: &str) -> Result<()> {
-        let mut logged = self.logged.borrow_mut();
-        if !logged.contains(text) {
-            self.record(kind, text)?;
-            if logged.len() == MOST_REMEMBERED {
-                logged.clear();
-            }
-            logged.insert(text.into());
-        }
-        Ok(())
-    }
-
     /// A name that is refused is not even looked up, so DNS carries nothing out.
     pub(super) fn admit(&self, wanted: &Destination) -> Result<(), Failure> {
-        if self.proxy.policy().admits(&self.actor.repo, wanted) {
-            return Ok(self.record_once(Kind::Host, &wanted.to_string())?);
+        if !self.proxy.policy().admits(&self.actor.repo, wanted) {
+            return Err(self.refuse_host(wanted, &format!("{} is not an allowed host", wanted.rule())));
         }
-        Err(self.refuse_host(wanted, &format!("{} is not an allowed host", wanted.rule())))
+        if !self.admitted.borrow().contains(wanted) {
+            self.record(Kind::Host, &wanted.to_string())?;
+            is_news(&self.admitted, wanted);
+        }
+        Ok(())
     }
 
     pub(super) fn refuse_host(&self, wanted: &Destination, why: &str) -> Failure {
         let (rule, repo) = (wanted.rule(), &self.actor.repo);
         let why =
             format!("{why}. The machine's owner can admit it with `hand allow {} --repo {repo}`", rule.as_argument());
-        let mut told = self.proxy.told.borrow_mut();
-        if told.len() < MOST_REMEMBERED && told.insert(why.clone()) {
+        if is_news(&self.proxy.told, &why) {
             tracing::warn!("{}: {}", self.actor.ticket, self.proxy.vault.redactor().text(&why));
         }
-        if self.wanted.borrow().len() < MOST_REMEMBERED {
-            self.wanted.borrow_mut().insert(rule);
-        }
+        is_news(&self.wanted, &rule);
         self.refuse(why)
     }
 
     pub(super) fn refuse(&self, why: String) -> Failure {
-        // It is refused whether or not that can be recorded.
-        let _ = self.record_once(Kind::Refused, &why);
+        if is_news(&self.refused, &why) {
+            // It is refused whether or not that can be recorded.
+            let _ = self.record(Kind::Refused, &why);
+        }
         Failure { status: StatusCode::FORBIDDEN, why }
     }
 
@@ -118,6 +111,12 @@ impl Caller {
 
     /// The hosts that were refused since this was last called.
     pub fn take_wanted(&self) -> BTreeSet<HostRule> {
-        self.wanted.take()
+        self.wanted.take().into_iter().collect()
     }
+}
+
+/// Remembers the item. Once the set is full nothing is news, so that a command cannot flood a log with refusals.
+fn is_news<T: Clone + Eq + Hash>(seen: &RefCell<HashSet<T>>, item: &T) -> bool {
+    let mut seen = seen.borrow_mut();
+    seen.len() < MOST_REMEMBERED && seen.insert(item.clone())
 }

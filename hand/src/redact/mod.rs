@@ -16,7 +16,7 @@ use pattern::{ANCHOR_BYTES, Pattern, Probe};
 pub use stream::{Piece, Stream};
 
 /// With more patterns than this, the library's vector search gives way to one that is several times slower.
-const ANCHORS_PER_FINDER: usize = 32;
+const ANCHORS_PER_FINDER: usize = 64;
 
 pub struct Redactor {
     /// By first byte, and values before shapes.

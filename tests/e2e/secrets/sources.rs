@@ -61,14 +61,16 @@ async fn a_mistake_is_named_without_the_value_and_changes_nothing() {
 }
 
 #[tokio::test]
-async fn a_private_file_is_read_at_each_use_and_hidden_even_in_a_mounted_folder() {
+async fn a_private_file_is_read_at_each_use_and_cannot_lie_in_a_mounted_folder() {
     let (mut rig, ticket, site) = bound(&[]).await;
     let (folder, host) = (rig.owner_home().join("sdk"), site.tls.to_string());
     let (file, call) = (folder.join("token"), format!("{CURL} $SITE/user"));
     plant(&file, VALUE);
+    let args = ["TOKEN", "--host", &host, "--file", "sdk/token"];
     rig.extend_policy(&format!("mounts = [{folder:?}]"), "");
-    add_secret(&rig, &["TOKEN", "--host", &host, "--file", "sdk/token"], "").await.ok();
-    assert_eq!(rig.sh(&ticket, &format!("wc -c <{}", file.display())).await, "0");
+    add_secret(&rig, &args, "").await.fails_with("lies in one of `mounts`");
+    rig.extend_policy("mounts = []", "");
+    add_secret(&rig, &args, "").await.ok();
 
     site.demand(NEXT);
     plant(&file, NEXT);
