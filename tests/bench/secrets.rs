@@ -1,4 +1,4 @@
-//! What the proxy and the redactor cost: `MANYHANDS_BIN_DIR=$(deploy/build) target/release/manyhands-bench-secrets`.
+//! What the proxy and the redactor cost: `$(deploy/build --features trials)/manyhands-bench-secrets`.
 
 use std::{
     fs,
