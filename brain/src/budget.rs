@@ -82,7 +82,9 @@ pub async fn reserve(
             let (what, key) = (format!("{name} ({size}) is used up"), format!("budget {scope} {size}"));
             return Ok(Err(Exhausted { budget, what, key }));
         }
-        amount = amount.zip(room.map(|n| n / 8), i64::min).zip(needed, i64::max);
+        // What sessions hold in advance must not use up a budget: a ticket has a few of them, a day thousands.
+        let sharers = if budget == ParkedFor::TicketBudget { 8 } else { 1000 };
+        amount = amount.zip(room.map(|n| n / sharers), i64::min).zip(needed, i64::max);
     }
     ledgers::add(tx, space, &scopes, amount).await?;
     Ok(Ok(Allowance { scopes, amount }))
