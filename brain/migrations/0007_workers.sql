@@ -40,4 +40,5 @@ ALTER TABLE assignments
 ALTER TABLE jobs
     ADD session_id bigint, -- who hears of its end
     ADD command text NOT NULL DEFAULT '',
+    ADD shown bigint NOT NULL DEFAULT 0, -- how many bytes of its output its call has shown
     ADD early_end text; -- an end that came before the start was recorded, and so before it had anyone to go to

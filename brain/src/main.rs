@@ -7,6 +7,7 @@ mod config;
 mod desk;
 mod enrollment;
 mod error;
+mod eval;
 mod gate;
 mod hints;
 mod http;

@@ -11,7 +11,9 @@ mod held;
 mod http;
 mod link;
 mod main_job;
+#[macro_use]
 mod models;
 mod secrets;
 mod tls;
 mod up;
+mod workers;

@@ -4,6 +4,7 @@ mod admin;
 mod ask;
 mod client;
 mod direct;
+mod eval;
 mod keeping;
 mod layout;
 mod policy;
@@ -108,6 +109,8 @@ enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// Measure the configured models and prompts on routing and work cases
+    Eval(eval::Eval),
     /// Stop all model calls, in every space, until `brain resume`
     Pause(Options),
     /// Go on after `brain pause`
@@ -129,6 +132,7 @@ impl Cli {
         match self.command {
             Command::Ask(ask) => return ask::run(ask).await,
             Command::Up(up) => return up::run(up).await,
+            Command::Eval(eval) => return eval::run(eval).await,
             Command::Serve(serve) => direct::serve(serve).await,
             Command::Tickets { open, page } => work::tickets(open, page).await,
             Command::Show { id, page } => work::show(id, page).await,

@@ -58,6 +58,9 @@ pub struct Answer {
     pub guides: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub failed: bool,
+    /// The call still runs, so those after it that must keep their order cannot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub holds_up: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ends_turn: bool,
 }

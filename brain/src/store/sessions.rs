@@ -147,6 +147,17 @@ pub async fn spent_on(conn: &mut Conn, ticket: TicketId) -> Result<Amount> {
     .await
 }
 
+pub async fn spent_in(conn: &mut Conn, space: SpaceId) -> Result<Amount> {
+    query_as!(
+        Amount,
+        r#"SELECT sum(spent_tokens)::bigint AS "tokens!", sum(spent_micros)::bigint AS "micros!"
+           FROM sessions WHERE space_id = $1"#,
+        space.0
+    )
+    .fetch_one(conn)
+    .await
+}
+
 #[derive(Serialize, schemars::JsonSchema)]
 pub struct Session {
     pub id: SessionId,

@@ -21,17 +21,18 @@ pub async fn record(brain: &Brain, machine: MachineId, op: OpId, event: Event) -
     let Some(occupant) = occupant else { return Ok(()) };
     let mut tx = brain.begin(occupant.space).await?;
     let number = op.seq as i64;
-    let (to, text) = match event {
+    let mail = match event {
         Event::JobEnded(end) => {
-            let text = Text::from(render::job_end(JobId(number), &end));
-            (jobs::end(&mut tx, occupant.ticket, JobId(number), Some(&text)).await?, text)
+            let id = JobId(number);
+            let job = jobs::end(&mut tx, occupant.ticket, id, Some(&render::job_end(id, None, &end))).await?;
+            job.map(|job| (job.session, render::job_end(id, Some(&job), &end)))
         }
-        Event::Notice(text) => (
-            assignments::record_notice(&mut tx, occupant.ticket, number).await?.then_some(occupant.session),
-            Text::from(format!("From the machine: {}", clip(&text, 8000))),
-        ),
+        Event::Notice(text) => {
+            let is_news = assignments::record_notice(&mut tx, occupant.ticket, number).await?;
+            is_news.then(|| (occupant.session, Text::from(format!("From the machine: {}", clip(&text, 8000)))))
+        }
     };
-    if let Some(session) = to {
+    if let Some((session, text)) = mail {
         tx.send(session, Mail { text: &text, ..Mail::default() }).await?;
     }
     tx.commit().await

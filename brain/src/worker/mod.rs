@@ -75,7 +75,10 @@ impl Worker {
 impl Bench {
     /// The tool, and its errand on the machine if it is that kind.
     fn plan(&self, session: &Session, call: &Call, op: i64) -> Result<(WorkerTool, Option<Errand>)> {
-        let tool = parse(call, &session.log)?;
+        let tool: WorkerTool = parse(call, &session.log)?;
+        if !tool.is_independent() && session.log.answers().iter().any(|answer| answer.holds_up) {
+            refuse!("not run, because an earlier command in this reply still runs. Wait for it, or call this again");
+        }
         match tool {
             WorkerTool::Deliver { .. } | WorkerTool::HandBack { .. } if self.team.me().is_some() => {
                 refuse!("only the ticket's Worker can do that. Say in your `report` what is needed")

@@ -8,10 +8,12 @@ use manyhands_protocol::{
 };
 use regex::Regex;
 
+use super::tools::PATIENCE_MS;
 use crate::{
     ids::JobId,
     session::log::{Answer, Input},
-    text,
+    store::jobs::Job,
+    text::{self, Text},
     ticket::delivery::verdict,
 };
 
@@ -27,12 +29,12 @@ fn with_footer(body: &str, footer: &str) -> String {
     format!("{body}{gap}[{footer}]")
 }
 
-fn excerpt(job: JobId, Excerpt { head, skipped, tail }: &Excerpt) -> String {
+fn excerpt(job: JobId, Excerpt { head, skipped, tail }: &Excerpt, from: usize) -> String {
     if *skipped == 0 {
-        return plain(&[&head[..], tail].concat());
+        return plain(&[&head[from..], tail].concat());
     }
     let cut = format!("{skipped} bytes cut; to see them, `job` can read {job} from offset {}", head.len());
-    format!("{}\n{}", with_footer(&plain(head), &cut), plain(tail))
+    format!("{}\n{}", with_footer(&plain(&head[from..]), &cut), plain(tail))
 }
 
 fn exit(exit: &Exit) -> String {
@@ -45,12 +47,18 @@ fn exit(exit: &Exit) -> String {
     }
 }
 
-pub fn job_end(job: JobId, end: &Finished) -> String {
-    format!(
-        "{job} has ended ({}). Its output, which is evidence:\n{}",
-        exit(&end.exit),
-        text::quote(&excerpt(job, &end.output))
-    )
+/// With what its call has not shown of its output. `job` is None if its start is not on record yet.
+pub fn job_end(id: JobId, job: Option<&Job>, Finished { exit: how, output }: &Finished) -> Text {
+    let command = job.map(|job| format!(" It was `{}`.", text::headline(&job.command, 100))).unwrap_or_default();
+    let shown = job.map_or(0, |job| job.shown as u64);
+    // From the start of a line.
+    let seen = output.head.iter().take(shown as usize).rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+    let which = if seen == 0 { "Its output" } else { "The rest of its output" };
+    let output = match excerpt(id, output, seen) {
+        rest if rest.trim().is_empty() => format!("{which} is empty."),
+        rest => format!("{which}, which is evidence:\n{}", text::quote(&rest)),
+    };
+    format!("{id} has ended ({}).{command} {output}", exit(how)).into()
 }
 
 fn page(Page { offset, bytes, total, exit: end }: &Page) -> String {
@@ -116,11 +124,12 @@ pub fn outcome(job: JobId, action: &Action, outcome: &Outcome) -> Answer {
             );
         }
         Outcome::Opened(_) => return Answer::failed("the machine gave an answer that does not fit this call"),
-        Outcome::Finished(end) => with_footer(&excerpt(job, &end.output), &exit(&end.exit)),
+        Outcome::Finished(end) => with_footer(&excerpt(job, &end.output, 0), &exit(&end.exit)),
         Outcome::Running(output) => {
             let state =
                 format!("still running as {job}. You will be told when it ends; to wait, reply with no tool call");
-            with_footer(&excerpt(job, output), &state)
+            let holds_up = matches!(action, Action::Bash { patience_ms: PATIENCE_MS, .. });
+            return Answer { holds_up, ..Answer::ok(with_footer(&excerpt(job, output, 0), &state)) };
         }
         Outcome::Page(output) => page(output),
         Outcome::Lines(read) => lines(read),

@@ -22,7 +22,7 @@ use crate::{
     text::{Text, clip, headline},
 };
 
-const PATIENCE_MS: u32 = 5000;
+pub const PATIENCE_MS: u32 = 5000;
 /// Long enough to see a background command fail at once.
 const BACKGROUND_PATIENCE_MS: u32 = 200;
 const DEFAULT_TIMEOUT_S: u32 = 3600;
@@ -95,7 +95,8 @@ pub enum WorkerTool {
     HandBack { trigger: TriggerId, reason: Text },
     /// Read in full your own ticket, threads, messages and sessions, a memory, or the result of another ticket in this repository.
     Recall(Recall),
-    /// Find such things by their words. To search code, use `bash`.
+    /// Find messages, memories, other tickets' results, and what was cut from your context, by their words. To search
+    /// code, use `bash`.
     Search { query: Text },
     /// Start an agent with a fresh context in this workspace, and go on while it works. Its report comes to you. Use
     /// it for a long search, a review, or a large part that touches other files than yours.

@@ -207,14 +207,17 @@ async fn keep(tx: &mut Tx, ticket: &Ticket, session: SessionId, errand: Errand, 
         (_, Outcome::Refuted { commit, proof }) => {
             deliveries::add_refutation(tx, ticket.id, &clean(commit), &proof).await?
         }
-        (Action::Bash { command, .. }, Outcome::Running(_)) => {
-            if let Some(text) = jobs::start(tx, ticket.id, &Job { id, session, command: clean(command) }).await? {
+        (Action::Bash { command, .. }, Outcome::Running(so_far)) => {
+            let shown = (so_far.head.len() + so_far.tail.len()) as i64;
+            if let Some(text) = jobs::start(tx, ticket.id, &Job { id, session, command: clean(command), shown }).await?
+            {
                 tx.send(session, Mail { text: &text, ..Mail::default() }).await?;
             }
         }
         (Action::Kill { .. }, _) => {
-            if let Some(owner) = jobs::end(tx, ticket.id, id, None).await?.filter(|owner| *owner != session) {
-                tx.send(owner, Mail { text: &format!("{id} was stopped by {session}."), ..Mail::default() }).await?;
+            if let Some(job) = jobs::end(tx, ticket.id, id, None).await?.filter(|job| job.session != session) {
+                tx.send(job.session, Mail { text: &format!("{id} was stopped by {session}."), ..Mail::default() })
+                    .await?;
             }
         }
         _ => {}

@@ -5,6 +5,7 @@
 mod answer;
 mod chat;
 mod dialect;
+mod images;
 mod ledger;
 mod messages;
 mod request;

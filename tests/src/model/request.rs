@@ -43,6 +43,8 @@ pub struct Request {
     pub messages: Vec<Message>,
     /// How many replies the conversation holds so far.
     pub replies: usize,
+    /// The files of all pictures, which are in neither `messages` nor `raw`.
+    pub images: Vec<Vec<u8>>,
     pub raw: Value,
     pub bytes: usize,
     pub received: Instant,
@@ -88,8 +90,8 @@ pub struct Card {
 
 impl Request {
     pub(super) fn new(api: Api, role: Role, replies: usize, bytes: usize) -> Self {
-        let (model, system, tools, messages, raw) = Default::default();
-        Self { api, role, model, system, tools, messages, replies, raw, bytes, received: Instant::now() }
+        let (model, system, tools, messages, images, raw) = Default::default();
+        Self { api, role, model, system, tools, messages, replies, images, raw, bytes, received: Instant::now() }
     }
 
     pub fn user_texts(&self) -> impl DoubleEndedIterator<Item = &str> {

@@ -26,7 +26,7 @@ impl Dialect for Responses {
             } else if item["role"] == "user" {
                 Message::User(message_text(item, "input_text")?)
             } else {
-                let (id, text) = (string(item, "call_id")?, string(item, "output")?);
+                let (id, text) = (string(item, "call_id")?, content(&item["output"])?);
                 Message::Result(ToolResult { id, text, failed: false })
             });
         }

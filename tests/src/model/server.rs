@@ -122,6 +122,7 @@ impl State {
         request.raw = serde_json::from_slice(body).map_err(|error| format!("the body is not valid JSON: {error}"))?;
         request.model = string(&request.raw, "model")?;
         require(request.raw["stream"] == true, "the scripted model only streams")?;
+        request.images = super::images::take(api, &mut request.raw)?;
         dialect::of(api).read(headers, &mut request)?;
         request.replies = request.messages.iter().filter(|it| matches!(it, Message::Assistant { .. })).count();
         if request.tools.iter().any(|tool| tool == "bash") {
