@@ -95,6 +95,7 @@ fn text_bytes(action: &Action) -> usize {
             text.len()
         }
         Action::Edit { old, new, .. } => old.len() + new.len(),
+        Action::Mcp(call) => [&call.server, &call.tool, &call.arguments].into_iter().flatten().map(String::len).sum(),
         _ => 0,
     }
 }
@@ -188,7 +189,11 @@ async fn perform(
             let record = enter(true).await?.record()?;
             Box::pin(guides::read(daemon, &record, &path)).await.map(Outcome::Content)
         }
-        Action::Mcp(_) => bail!("This machine has no MCP servers"),
+        Action::Mcp(call) => {
+            let lease = enter(true).await?;
+            let outcome = workspace.unless_halted(op.seq, Box::pin(workspace::mcp::use_server(&lease, call))).await;
+            outcome.unwrap_or(Ok(Outcome::Unknown("The ticket was stopped while the tool ran.".into())))
+        }
         Action::Output { job, offset } => jobs::page(daemon, workspace, job, offset),
         Action::Input { job, text } => {
             begin().await?;

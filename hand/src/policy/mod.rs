@@ -3,6 +3,7 @@
 mod additions;
 mod hosts;
 mod limits;
+mod mcp;
 mod secrets;
 mod watch;
 
@@ -17,6 +18,7 @@ use anyhow::{Context, Result, ensure};
 pub use hosts::{Destination, Host, HostRule, LOCALHOST};
 pub use limits::Limits;
 use manyhands_protocol::limits as wire;
+pub use mcp::McpServer;
 pub use secrets::{Secret, placeholder};
 use serde::Deserialize;
 use toml_edit::DocumentMut;
@@ -40,6 +42,7 @@ pub struct Policy {
     env: BTreeMap<String, String>,
     /// The hosts that every repository's commands may reach.
     pub allow: Vec<HostRule>,
+    mcp: BTreeMap<String, McpServer>,
     pub repos: BTreeMap<String, Repo>,
 }
 
@@ -74,6 +77,7 @@ impl Default for Policy {
             mounts: Vec::new(),
             env: BTreeMap::new(),
             allow: Vec::new(),
+            mcp: BTreeMap::new(),
             repos: BTreeMap::new(),
         }
     }
@@ -92,6 +96,7 @@ impl Policy {
         ensure!(policy.repos.len() <= most_repos, "a machine can offer at most {most_repos} repositories");
         policy.limits.check()?;
         policy.check_secrets()?;
+        policy.check_mcp()?;
         additions::check(&policy.mounts, &policy.env)?;
         for (name, repo) in &policy.repos {
             repo.check(name).with_context(|| format!("repository `{name}`"))?;
@@ -214,6 +219,7 @@ mod tests {
         assert!(error("slots = 0").contains("from 1 to 1024"));
         assert!(error("[repos.\"../x\"]\nsource = \"/a\"").contains("a name has"));
         assert!(error("[repos.x]\nsource = \"--upload-pack=a:b\"").contains("must be a URL"));
+        assert!(error("[mcp.a]\nabout = 'b'").contains("MCP server `a`: it needs either"));
         assert!(error("[limits]\nnice = 20").contains("from 0 to 19"));
         assert!(error("[env]\nHOME = \"/\"").contains("cannot change HOME"));
         for mount in ["~", "/", "/usr/..", "/etc", "/run/user/1000", "sdk"] {

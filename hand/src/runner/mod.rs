@@ -4,6 +4,7 @@
 mod edit;
 mod files;
 mod guard;
+mod mcp;
 mod process;
 #[cfg(target_os = "linux")]
 mod syscalls;
@@ -63,6 +64,7 @@ pub async fn serve(limits: Limits) -> Result<()> {
     let (mut reader, uplink) = (BufReader::new(reader), Rc::new(Uplink(writer.into())));
     let processes = Processes::new(uplink.clone())?;
     let guard = Guard::start(limits, processes.clone());
+    let clients = Rc::new(mcp::Clients::new(processes.clone()));
     uplink.send(FromRunner::Ready(env!("CARGO_PKG_VERSION").into())).await;
 
     while let Ok(frame) = channel::receive(&mut reader).await {
@@ -75,9 +77,11 @@ pub async fn serve(limits: Limits) -> Result<()> {
             ToRunner::Input(id, bytes) => processes.type_into(id, bytes),
             ToRunner::Kill(id) => processes.kill_where(|other, _| other == id),
             ToRunner::Ask(id, request) => {
-                let (uplink, processes, guard) = (uplink.clone(), processes.clone(), guard.clone());
+                let (uplink, processes, guard, clients) =
+                    (uplink.clone(), processes.clone(), guard.clone(), clients.clone());
                 spawn_local(async move {
-                    let mut reply = answer(&processes, &guard, request).await.map_err(|error| format!("{error:#}"));
+                    let mut reply =
+                        answer(&processes, &guard, &clients, id, request).await.map_err(|error| format!("{error:#}"));
                     if let Err(text) = &mut reply {
                         text.truncate(text.floor_char_boundary(channel::CHUNK_BYTES / 8));
                     }
@@ -90,7 +94,13 @@ pub async fn serve(limits: Limits) -> Result<()> {
     Ok(())
 }
 
-async fn answer(processes: &Processes, guard: &Guard, request: Request) -> Result<Reply> {
+async fn answer(
+    processes: &Processes,
+    guard: &Guard,
+    clients: &mcp::Clients,
+    id: u64,
+    request: Request,
+) -> Result<Reply> {
     if matches!(request, Request::Edit { .. } | Request::Write { .. }) {
         guard.require_room()?;
     }
@@ -101,6 +111,10 @@ async fn answer(processes: &Processes, guard: &Guard, request: Request) -> Resul
         },
         Request::Edit { path, old, new } => files::edit(&path, &old, &new).map(Reply::Edited),
         Request::Write { path, content } => files::write(&path, content.as_bytes()).map(Reply::Written),
+        Request::Mcp { name, server, call } => {
+            guard.note_activity();
+            Box::pin(clients.use_server(id, &name, &server, call)).await.map(Reply::Content)
+        }
         Request::End(numbers) => {
             processes.kill_where(|_, seq| seq.is_some_and(|seq| numbers.contains(&seq)));
             Ok(Reply::Ended)

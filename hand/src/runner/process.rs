@@ -5,6 +5,7 @@ use std::{
     collections::HashMap,
     env,
     ffi::OsString,
+    fs::File,
     io::{self, Write},
     os::unix::process::CommandExt,
     path::PathBuf,
@@ -17,7 +18,7 @@ use bytes::Bytes;
 use rustix::process::{Pid, WaitOptions};
 use tempfile::{NamedTempFile, TempPath};
 use tokio::{
-    net::unix::pipe::Receiver,
+    net::unix::pipe::{Receiver, Sender},
     signal::unix::{SignalKind, signal},
     sync::oneshot,
     task::spawn_local,
@@ -121,6 +122,16 @@ impl Processes {
         self.running.borrow_mut().insert(pid, (id, exit));
         rustix::io::ioctl_fionbio(&output, true)?;
         Ok((Receiver::from_owned_fd_unchecked(output)?, ending, script_file))
+    }
+
+    /// A process that belongs to no operation, with pipes from its output and to its input.
+    pub fn start_server(&self, id: u64, script: &str, errors: File) -> Result<(Receiver, Sender)> {
+        self.trees.borrow_mut().mark_next(id, None);
+        let ((output, its_output), (its_input, input)) = (io::pipe()?, io::pipe()?);
+        let mut command = Command::new(&self.shell);
+        command.args(["-c", script]).process_group(0).stdin(its_input).stdout(its_output).stderr(errors);
+        self.running.borrow_mut().insert(Pid::from_child(&command.spawn()?), (id, oneshot::channel().0));
+        Ok((Receiver::from_owned_fd(output.into())?, Sender::from_owned_fd(input.into())?))
     }
 
     /// The call ends when the shell exits. A child that it left behind keeps its output, so that it gets no SIGPIPE.

@@ -6,12 +6,14 @@ use std::ops::RangeInclusive;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use manyhands_protocol::{
-    action::{Content, Lines},
+    action::{Content, Lines, Mcp},
     frame::Frame,
     limits::IMAGE_BYTES,
 };
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::policy::McpServer;
 
 /// The most output in one frame.
 pub const CHUNK_BYTES: usize = 64 << 10;
@@ -60,6 +62,11 @@ pub enum Request {
     },
     /// Ends every process of these operations.
     End(RangeInclusive<u64>),
+    Mcp {
+        name: String,
+        server: Box<McpServer>,
+        call: Mcp,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

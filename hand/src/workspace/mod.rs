@@ -4,6 +4,7 @@ pub mod attach;
 pub mod cleanup;
 pub mod jobs;
 mod lease;
+pub mod mcp;
 mod open;
 mod output;
 mod recipe;

@@ -34,6 +34,7 @@ pub async fn open(lease: &Lease, open: Open) -> Result<Opened> {
         notes: [confinement.into(), origin.into()]
             .into_iter()
             .chain(proxy::briefing(&lease.daemon.policy(), &record.repo))
+            .chain(lease.daemon.policy().mcp_briefing(&record.repo))
             .chain(record.notes.clone())
             .collect(),
         guides,
