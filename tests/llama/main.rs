@@ -79,8 +79,8 @@ async fn try_api(api: Api, url: &str) {
     settle(&world).await;
 
     let overflowed = world.object(&too_long_ticket).await;
-    show("too long", &format!("{}: {}", text(&overflowed["stage"]), text(&overflowed["summary"])));
-    assert!(overflowed["stage"] == "blocked" && text(&overflowed["summary"]).contains("context window"));
+    show("too long", &format!("{}: {}", text(&overflowed["stage"]), text(&overflowed["note"])));
+    assert!(overflowed["stage"] == "parked" && text(&overflowed["note"]).contains(&format!("{WINDOW_TOKENS} tokens")));
     let ticket = world.object(&fix_ticket).await;
     let why = ticket["summary"].as_str().or(ticket["note"].as_str()).expect("the ticket says how it ended");
     show("ticket", &format!("{}: {why}", text(&ticket["stage"])));

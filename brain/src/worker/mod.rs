@@ -30,6 +30,7 @@ use crate::{
     states::{ParkedFor, Purpose, RoleName},
     store::{
         leases::Wake,
+        posts::NewPost,
         sessions,
         tickets::{self, Ticket},
     },
@@ -211,7 +212,12 @@ impl Role for Worker {
 
     async fn tell(&mut self, tx: &mut Tx, _: &Session, key: &str, text: &str) -> Result<()> {
         let ticket = tx.ticket(self.id).await?;
-        outbox::tell(tx, &ticket, Purpose::Notice, key, text).await
+        if ticket.mandate.quiet {
+            return Ok(());
+        }
+        // Under the Router's key, so that a thread hears of one provider's trouble once.
+        let (thread, purpose, ticket) = (ticket.thread, Purpose::Notice, Some(ticket.id));
+        outbox::post(tx, NewPost { thread, key, purpose, text, ticket, trigger: None, branch: None }).await
     }
 
     async fn give_up(&mut self, tx: &mut Tx, session: &Session, setback: Setback) -> Result<Option<Wake>> {

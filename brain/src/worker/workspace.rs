@@ -166,7 +166,7 @@ impl Workspace {
             _ => return Ok(answer),
         };
         let covering = in_clone(&self.site.root, file).map(|file| guides::covering(&self.site.guides, &file));
-        for path in covering.into_iter().flatten().filter(|path| !session.log.guides.contains(*path)) {
+        for path in covering.into_iter().flatten().rev().filter(|path| !session.log.guides.contains(*path)) {
             let read = self.run(session, errand.op, Action::ReadDefault { path: path.into() }).await?;
             if let Outcome::Content(content) = read {
                 let card = guides::card(path, &content.text, compaction::room_in_bytes(session) / 10);

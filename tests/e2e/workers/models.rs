@@ -1,6 +1,10 @@
 //! A model for each role and rule, a fallback, and a team's own prompts.
 
-use manyhands_tests::model::{Api, KEY, ScriptedModel, Trouble, default_router, steps, with_worker};
+use manyhands_tests::{
+    model::{Api, KEY, ScriptedModel, Trouble, default_router, steps, with_worker},
+    world::Response,
+};
+use reqwest::Method;
 
 use super::*;
 
@@ -55,7 +59,9 @@ async fn a_rule_s_tickets_use_its_model_and_no_other() {
         "mode = 'auto'\n[[rules]]\nname = 'a'\nsource = 'api'\nscope = ['*']\nwhen = 'Always.'\nmodel = ";
     let own = ScriptedModel::start(|_| done()).await;
     let mut world = World::builder().config(&spare_at(&own)).env("SPARE_KEY", KEY).with_hand().start().await;
-    let refusal = world.post("/api/policy", json!({"source": format!("{RULE}'spear'")})).await;
+    let refusal =
+        Response::to(world.request(Method::PUT, "/api/policy").json(&json!({"source": format!("{RULE}'spear'")})))
+            .await;
     assert_says(&refusal.body.to_string(), "names the model `spear`");
     world.apply_policy(&format!("{RULE}'Spare'")).await;
     let ci = world.client_for("ci", "source").await;
