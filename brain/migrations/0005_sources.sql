@@ -65,3 +65,33 @@ CREATE INDEX posts_failed ON posts (id) WHERE failed_at IS NOT NULL;
 
 CREATE FUNCTION is_reply(purpose text) RETURNS boolean LANGUAGE sql IMMUTABLE
     AS $$SELECT purpose NOT IN ('receipt', 'pull_request')$$;
+
+ALTER TABLE spaces ADD follows bigint REFERENCES spaces; -- whose Policy it takes until it is given its own
+ALTER TABLE machines ADD remotes jsonb NOT NULL DEFAULT '{}'; -- by the repository's name
+ALTER TABLE threads ADD branch text; -- that of an open pull request, unless it is in a fork
+ALTER TABLE assignments ADD base_branch text;
+
+-- A ticket's one pull request, from its first delivery on.
+CREATE TABLE pulls (
+    ticket_id bigint PRIMARY KEY REFERENCES tickets,
+    source text NOT NULL,
+    repository text NOT NULL,
+    state text NOT NULL DEFAULT 'opening',
+    number bigint, -- this and the next three are set once it is open
+    url text,
+    thread_id bigint REFERENCES threads,
+    draft boolean,
+    is_taken_over boolean NOT NULL DEFAULT false, -- a person opened it
+    head text -- as the forge last had it
+);
+CREATE INDEX pulls_by_number ON pulls (source, repository, number);
+CREATE INDEX pulls_by_thread ON pulls (thread_id);
+
+-- How often CI, or a review bot, has set a ticket to work since a person last spoke to it.
+CREATE TABLE rounds (
+    ticket_id bigint NOT NULL REFERENCES tickets,
+    kind text NOT NULL,
+    count int NOT NULL,
+    commit text,
+    PRIMARY KEY (ticket_id, kind)
+);

@@ -29,7 +29,6 @@ mod schedule;
 mod serve;
 mod session;
 mod settings;
-#[allow(dead_code, unused_imports, reason = "no source is registered in KINDS")]
 mod source;
 mod space;
 mod states;

@@ -24,6 +24,9 @@ pub struct Mandate {
     pub rule: Option<String>,
     /// None until a machine offers one.
     pub repo: Option<String>,
+    /// The repository's place on a forge. A thread on a repository fixes it, and otherwise the machine does.
+    #[serde(default)]
+    pub remote: Option<String>,
     pub access: Access,
     pub paths: Paths,
     pub max_diff_lines: Option<u32>,
@@ -74,6 +77,7 @@ impl Mandate {
             person,
             rule: rule.map(|rule| rule.name().into()),
             repo: repo.map(Into::into),
+            remote: trigger.remote.clone(),
             access,
             paths: rule.map(|rule| rule.paths.clone()).unwrap_or_default(),
             max_diff_lines: rule.and_then(|rule| rule.max_diff_lines),

@@ -7,6 +7,7 @@ use crate::{
     ids::{ThreadId, TriggerId},
     intake::API,
     mask::mask,
+    policy::Policy,
     source::{self, Channel},
     space::Tx,
     states::Purpose,
@@ -34,11 +35,19 @@ pub async fn channel(tx: &mut Tx, thread: ThreadId) -> Result<Channel> {
 
 /// In a chat, what is over the word cap is cut. What is over the thread's hourly cap waits.
 pub async fn post(tx: &mut Tx, post: NewPost<'_>) -> Result<()> {
+    post_at(tx, post, None).await
+}
+
+pub fn write_up(policy: &Policy, text: &str) -> String {
+    format!("{}\n\n{}", policy.attention.preface.trim(), mask(text.trim())).trim_start().into()
+}
+
+/// With `address` in place of that of the message that it answers.
+pub async fn post_at(tx: &mut Tx, post: NewPost<'_>, address: Option<&str>) -> Result<()> {
     let (source, policy) = (source_of(tx, post.thread).await?, tx.policy.clone());
-    let text = mask(post.text.trim());
     let text = match source::channel(&source) {
-        Channel::Chat => words::fit(&text, policy.word_cap()),
-        Channel::WriteUp => format!("{}\n\n{text}", policy.attention.preface.trim()).trim_start().into(),
+        Channel::Chat => words::fit(&mask(post.text.trim()), policy.word_cap()),
+        Channel::WriteUp => write_up(&policy, post.text),
     };
     let (mut answered, mut requester) = (None, None);
     if source != API {
@@ -53,7 +62,7 @@ pub async fn post(tx: &mut Tx, post: NewPost<'_>) -> Result<()> {
     let mention = speaker.or_else(|| policy.account_of(requester.as_deref()?, &source));
     let to = Addressee {
         reply_to: answered.as_ref().map(|trigger| trigger.id),
-        address: answered.as_ref().and_then(|trigger| trigger.address.as_deref()),
+        address: address.or(answered.as_ref().and_then(|trigger| trigger.address.as_deref())),
         mention: mention.filter(|_| matches!(post.purpose, Purpose::Question | Purpose::Reminder)),
     };
     insert(tx, NewPost { text: &text, ..post }, to).await

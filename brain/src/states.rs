@@ -135,5 +135,14 @@ states!(
         Reminder = "reminder",
         /// A reaction, which is no reply.
         Receipt = "receipt",
+        /// Opens or updates a ticket's pull request.
+        PullRequest = "pull_request",
     }
+);
+
+states!(PullState { Opening = "opening", Open = "open", Closed = "closed", Merged = "merged" });
+
+states!(
+    /// What sets a ticket to work again without a person.
+    Round { Ci = "ci", Bot = "bot" }
 );

@@ -69,6 +69,8 @@ pub struct Open {
     pub title: String,
     /// Whom commits credit.
     pub requester: Option<Requester>,
+    /// A pull request's branch. The workspace is on it if the machine's policy allows that, and else on its own.
+    pub take_over: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ pub mod key;
 pub mod limits;
 pub mod message;
 pub mod proof;
+pub mod remote;
 pub mod shapes;
 
 /// Both sides must speak the same version.

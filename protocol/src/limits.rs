@@ -21,6 +21,7 @@ pub const REPOS_PER_MACHINE: usize = 1000;
 pub const SLOTS_PER_MACHINE: u32 = 1024;
 /// For the names of machines and repositories.
 pub const NAME_BYTES: usize = 200;
+pub const REMOTE_BYTES: usize = 500;
 
 pub const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 /// Each end pings after this much silence from the other...

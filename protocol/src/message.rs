@@ -1,6 +1,6 @@
 //! The frames of an approved link.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -97,11 +97,17 @@ pub struct Offer {
     pub unavailable: Option<String>,
     /// Such as `linux x86_64`.
     pub platform: String,
+    /// By a repository's name, where its branches go, as [`canonical`](crate::remote::canonical) spells it.
+    pub remotes: BTreeMap<String, String>,
 }
 
 impl Offer {
     pub fn within_limits(&self) -> bool {
         self.repos.len() <= limits::REPOS_PER_MACHINE
+            && self
+                .remotes
+                .iter()
+                .all(|(name, remote)| self.repos.contains(name) && remote.len() <= limits::REMOTE_BYTES)
             && self.slots <= limits::SLOTS_PER_MACHINE
             && self.repos.iter().chain([&self.platform]).all(|name| name.len() <= limits::NAME_BYTES)
     }

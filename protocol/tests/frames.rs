@@ -25,7 +25,16 @@ fn to_hand() -> Vec<(&'static str, ToHand)> {
     let [server, tool, arguments] = ["server", "tool", "{}"].map(|text| Some(text.into()));
     let mcp = Mcp { server, tool, arguments, read_only: true };
     vec![
-        ("open", run(Action::Open(Open { repo: "repo".into(), ticket: 12, title: "title".into(), requester }))),
+        (
+            "open",
+            run(Action::Open(Open {
+                repo: "repo".into(),
+                ticket: 12,
+                title: "title".into(),
+                requester,
+                take_over: Some("branch".into()),
+            })),
+        ),
         ("bash", run(Action::Bash { command: "true".into(), terminal: false, patience_ms: 5000, timeout_s: 60 })),
         ("output", run(Action::Output { job: 1, offset: 2 })),
         ("input", run(Action::Input { job: 1, text: "é\n".into() })),
@@ -55,6 +64,7 @@ fn from_hand() -> Vec<(&'static str, FromHand)> {
         confined: true,
         unavailable: Some("why".into()),
         platform: "linux".into(),
+        remotes: [("repo".into(), "host/path".into())].into(),
     };
     let kinds = [
         GuideKind::Root("text".into()),

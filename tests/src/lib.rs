@@ -3,6 +3,8 @@
 //! Helpers panic when they fail, as a test would, and say what they were waiting for.
 
 pub mod chat;
+pub mod gitea;
+pub mod github;
 pub mod hand;
 pub mod mail;
 pub mod postgres;

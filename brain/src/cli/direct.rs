@@ -66,9 +66,14 @@ pub enum Token {
     Revoke { name: String },
 }
 
-pub async fn token(action: Token) -> anyhow::Result<()> {
+/// DATABASE_URL, or that of a local `brain up`.
+pub fn database_url() -> anyhow::Result<String> {
     let local = || std::fs::read_to_string(local::data_dir().ok()?.join("database-url")).ok();
-    let mut conn = Db::open(&env("DATABASE_URL").or_else(local).context(NO_DATABASE)?).await?.conn().await?;
+    env("DATABASE_URL").or_else(local).context(NO_DATABASE)
+}
+
+pub async fn token(action: Token) -> anyhow::Result<()> {
+    let mut conn = Db::open(&database_url()?).await?.conn().await?;
     print(&match action {
         Token::Create { name, role, space } => tokens::create(&mut conn, &name, role, &space).await?,
         Token::List { json: true } => format!("{:#}", json!({"tokens": store::tokens::list(&mut conn).await?})),

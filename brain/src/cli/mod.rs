@@ -3,7 +3,9 @@
 mod admin;
 mod ask;
 mod client;
+mod connect;
 mod direct;
+mod doctor;
 mod eval;
 mod keeping;
 mod layout;
@@ -118,6 +120,11 @@ enum Command {
     /// Create, list and revoke tokens, in the database at DATABASE_URL or of a local `brain up`
     #[command(subcommand)]
     Token(direct::Token),
+    /// Try the model, the database and each source, and say how to mend what fails
+    Doctor(doctor::Doctor),
+    /// Set up a source
+    #[command(subcommand)]
+    Connect(connect::Connect),
     /// Print a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -133,6 +140,8 @@ impl Cli {
             Command::Ask(ask) => return ask::run(ask).await,
             Command::Up(up) => return up::run(up).await,
             Command::Eval(eval) => return eval::run(eval).await,
+            Command::Doctor(doctor) => return doctor::run(doctor).await,
+            Command::Connect(source) => connect::run(source).await,
             Command::Serve(serve) => direct::serve(serve).await,
             Command::Tickets { open, page } => work::tickets(open, page).await,
             Command::Show { id, page } => work::show(id, page).await,

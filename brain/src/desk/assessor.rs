@@ -142,7 +142,8 @@ async fn accept(
     let derive = |repo| Mandate::derive(&policy, trigger, Class::Inferred, Some(rule), repo).map_err(Error::Refused);
     let mut mandate = derive(None)?;
     if mandate.repo.is_none() {
-        mandate = derive(placement::resolve(tx, None, repo, None).await?.0.as_deref())?;
+        let repo = repo.filter(|_| trigger.remote.is_none());
+        mandate = derive(placement::resolve(tx, &mandate, repo, None).await?.0.as_deref())?;
     }
     let ticket = ticket::open(tx, trigger, title, mandate, None).await?;
     Ok((Disposition::Opened, format!("opened {} under {rule}", ticket.id)))

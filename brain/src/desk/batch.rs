@@ -107,7 +107,7 @@ impl Batch {
         let (item, trigger) = found.ok_or_else(|| self.not_offered(id))?;
         // It fares as it would have a moment later, when the thread had its ticket. A note says that it has been there.
         let follows = self.claimed.iter().find(|(thread, first)| *thread == trigger.thread && *first < id);
-        let would_follow = item.mail.text.is_empty() || gate::is_stop(&trigger.text);
+        let would_follow = item.mail.text.is_empty() || gate::is_stop(trigger);
         if let Some((_, first)) = follows.filter(|_| trigger.schedule.is_none() && would_follow) {
             refuse!("nothing to do: {id} is a follow-up, and goes to the ticket of {first} by itself");
         }

@@ -37,13 +37,18 @@ pub fn parse(text: &str) -> Option<(Verb, Option<TicketId>)> {
     words.next().is_none().then_some((verb, ticket))
 }
 
-pub fn is_stop(text: &str) -> bool {
-    matches!(parse(text), Some((Verb::Stop, _)))
+pub fn is_stop(trigger: &Trigger) -> bool {
+    matches!(parse(without_mention(trigger)), Some((Verb::Stop, _)))
+}
+
+fn without_mention(trigger: &Trigger) -> &str {
+    let rest = trigger.text.strip_prefix('@').and_then(|rest| rest.split_once(char::is_whitespace));
+    rest.filter(|_| trigger.addressed).map_or(&trigger.text, |(_, words)| words)
 }
 
 /// None leaves the message to travel like any other.
 pub async fn obey(tx: &mut Tx, trigger: &Trigger, person: &str, subscribed: &[Ticket]) -> Result<Option<Route>> {
-    let Some((verb, named)) = parse(&trigger.text) else { return Ok(None) };
+    let Some((verb, named)) = parse(without_mention(trigger)) else { return Ok(None) };
     let space = tx.space;
     let mut meant = match named {
         Some(id) if trigger.addressed => tickets::get(tx, id).await?.into_iter().collect(),
@@ -56,7 +61,7 @@ pub async fn obey(tx: &mut Tx, trigger: &Trigger, person: &str, subscribed: &[Ti
         }
         None => subscribed.to_vec(),
     };
-    meant.retain(|ticket| ticket.space == space && !ticket.stage.has_ended());
+    meant.retain(|ticket| ticket.space == space && steer::reaches(ticket, trigger) && !ticket.stage.has_ended());
     match (verb, &mut meant[..]) {
         (Verb::Stop, [ticket]) => {
             ticket::stop(tx, ticket, person).await?;

@@ -134,6 +134,10 @@ async fn unclaimed(tx: &mut Tx, trigger: &Trigger, marks: &Marks, note: &str) ->
     if marks.class == Class::Explicit {
         return to_router(tx, trigger, note).await;
     }
+    if crate::ticket::pull::is_for_the_owner(trigger) {
+        let why = if note.is_empty() { "no ticket follows the pull request" } else { note };
+        return Ok(Route::new(Disposition::Filtered, why.into()));
+    }
     if trigger.revises.is_some() {
         return Ok(Route::new(Disposition::Filtered, "it revises a message that no open ticket follows".into()));
     }

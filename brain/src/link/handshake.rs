@@ -72,6 +72,11 @@ pub fn tidy(offer: Offer) -> anyhow::Result<Offer> {
         repos: offer.repos.iter().map(line).collect(),
         unavailable: offer.unavailable.map(|why| headline(&why, 1000)),
         platform: line(&offer.platform),
+        remotes: offer
+            .remotes
+            .iter()
+            .map(|(name, remote)| (line(name), headline(remote, limits::REMOTE_BYTES)))
+            .collect(),
         ..offer
     })
 }

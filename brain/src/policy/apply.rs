@@ -63,3 +63,17 @@ pub async fn apply(tx: &mut Tx, source: &str, operator: &str) -> Result<Applied>
     tx.hint(Hint::Placement);
     Ok(Applied { version: tx.policy_version, parked })
 }
+
+/// Brings up to date each space that a source has made and that has no Policy of its own.
+pub async fn to_followers(brain: &crate::brain::Brain) -> Result<()> {
+    let behind = spaces::behind(&mut *brain.db.conn().await?).await?;
+    for space in behind.iter().map(|it| it.space) {
+        let mut tx = brain.begin(space).await?;
+        if let Some(due) = spaces::behind(&mut tx).await?.iter().find(|it| it.space == space) {
+            apply(&mut tx, &due.source, &due.applied_by).await?;
+            spaces::follow(&mut tx, space, due.leader).await?;
+        }
+        tx.commit().await?;
+    }
+    Ok(())
+}

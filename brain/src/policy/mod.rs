@@ -33,6 +33,7 @@ pub struct Policy {
     pub rules: Vec<Rule>,
     pub budgets: Budgets,
     pub attention: Attention,
+    pub pull_requests: PullRequests,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -152,6 +153,20 @@ impl Default for Attention {
             remind_after: Duration::from_secs(4 * 3600),
             preface: "Written by Manyhands, an automated agent.".into(),
         }
+    }
+}
+
+/// How often a ticket goes to work again for something other than a person, until one next speaks to it.
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PullRequests {
+    pub ci_attempts: u8,
+    pub bot_rounds: u8,
+}
+
+impl Default for PullRequests {
+    fn default() -> Self {
+        Self { ci_attempts: 3, bot_rounds: 3 }
     }
 }
 
@@ -280,8 +295,8 @@ mod tests {
     fn the_built_in_policy_states_the_defaults_and_its_examples_parse() {
         let (stated, unstated) = (Policy::parse(BUILT_IN).unwrap(), Policy::default());
         assert_eq!(
-            format!("{:?}", (stated.mode, &stated.attention)),
-            format!("{:?}", (unstated.mode, &unstated.attention))
+            format!("{:?}", (stated.mode, &stated.attention, &stated.pull_requests)),
+            format!("{:?}", (unstated.mode, &unstated.attention, &unstated.pull_requests))
         );
         assert_eq!(crate::budget::limits(&stated), crate::budget::limits(&unstated));
         let examples = Policy::parse(&BUILT_IN.replace("\n#> ", "\n")).unwrap();

@@ -73,6 +73,7 @@ async fn sweep(brain: Arc<Brain>) {
 
 /// Each timer is checked again under its space's lock, so two replicas fire it once.
 async fn timers(brain: &Brain) -> Result<()> {
+    crate::policy::apply::to_followers(brain).await?;
     let mut conn = brain.db.conn().await?;
     let schedules = schedules::due(&mut conn).await?;
     let reminders = tickets::due_reminders(&mut conn).await?;

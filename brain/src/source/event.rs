@@ -33,6 +33,8 @@ pub struct Event {
     pub attachments: Vec<Attachment>,
     /// If set, the trigger waits before the gate until [`Source::complete`](super::Source::complete) has had this.
     pub details: Option<Value>,
+    /// Why it is only put on record.
+    pub void: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,6 +65,7 @@ impl Event {
             remote: None,
             attachments: Vec::new(),
             details: None,
+            void: None,
         }
     }
 }

@@ -43,7 +43,7 @@ impl Fault {
 }
 
 /// Bounds a call, and keeps a panic in one source from ending anything else.
-pub(super) async fn guarded<T>(limit: Duration, call: super::Call<'_, T>) -> Result<T, Fault> {
+pub async fn guarded<T>(limit: Duration, call: super::Call<'_, T>) -> Result<T, Fault> {
     let call = futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(call));
     match tokio::time::timeout(limit, call).await {
         Ok(Ok(result)) => result,

@@ -6,6 +6,7 @@ use axum::http::HeaderMap;
 use reqwest::Response;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
+use url::Url;
 
 use super::Fault;
 use crate::text;
@@ -36,6 +37,26 @@ pub async fn body(mut response: Response, limit: usize) -> Result<Option<Vec<u8>
 pub async fn json<T: DeserializeOwned>(response: Response) -> Result<T, Fault> {
     let too_large = || Fault::Final(format!("the service's answer is over {MAX_JSON_BYTES} bytes"));
     Ok(text::parse_json(&body(response, MAX_JSON_BYTES).await?.ok_or_else(too_large)?)?)
+}
+
+/// Where a redirect leads.
+pub fn redirect(response: &Response) -> Option<Url> {
+    let location = header(response.headers(), "location").filter(|_| response.status().is_redirection())?;
+    response.url().join(location).ok()
+}
+
+/// Starts a download from an address that the service itself gave. The token goes with the first request only.
+pub async fn download(client: &reqwest::Client, mut url: Url, mut token: Option<&str>) -> Result<Response, Fault> {
+    for _ in 0..4 {
+        let request = token.take().into_iter().fold(client.get(url), reqwest::RequestBuilder::bearer_auth);
+        let response = request.timeout(Duration::from_secs(45)).send().await?;
+        match redirect(&response) {
+            Some(next) if next.scheme() == "https" || next.scheme() == response.url().scheme() => url = next,
+            _ if response.status().is_success() => return Ok(response),
+            _ => return Err(Fault::Final(format!("the download was answered with {}", response.status()))),
+        }
+    }
+    Err(Fault::Final("the download is redirected too often".into()))
 }
 
 /// Whether `signature` is the HMAC-SHA256 of `message`, in hex. It takes as long wherever they differ.

@@ -12,6 +12,8 @@ mod event;
 mod fault;
 mod feishu;
 mod files;
+pub mod forge;
+pub mod github;
 pub mod http;
 mod lease;
 mod limits;
@@ -29,7 +31,7 @@ use anyhow::{Context, bail};
 use axum::http::HeaderMap;
 use bytes::Bytes;
 pub use event::{Completion, DELETED, EDITED, Event, Revision};
-pub use fault::Fault;
+pub use fault::{Fault, guarded};
 use futures_util::future::BoxFuture;
 pub use lease::start;
 pub use limits::Limits;
@@ -41,7 +43,7 @@ use tokio::sync::Notify;
 
 use crate::store::triggers::{Receipt, Trigger};
 
-const KINDS: &[Kind] = &[slack::KIND, feishu::KIND, mail::KIND, calendar::KIND];
+const KINDS: &[Kind] = &[github::KIND, slack::KIND, feishu::KIND, mail::KIND, calendar::KIND];
 
 pub struct Kind {
     /// In the Policy, in `/triggers/NAME`, in `[sources.NAME]` and in `BRAIN_NAME_…`.
@@ -87,6 +89,10 @@ pub trait Source: Send + Sync {
     /// Fetches what an [`Event`] with `details` lacks. If that fails for good, the trigger goes on as it was stored.
     fn complete<'a>(&'a self, _: &'a Port, _: &'a Trigger, _details: Value) -> Call<'a, Completion> {
         Box::pin(async { Ok(Completion::default()) })
+    }
+
+    fn forge(&self) -> Option<&dyn forge::Forge> {
+        None
     }
 
     /// Shows receipt of the message at `post.address` with a reaction. It may be repeated.

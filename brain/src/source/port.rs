@@ -8,17 +8,18 @@ use sha2::{Digest, Sha256};
 use super::{Configured, DELETED, EDITED, Event, Fault, Revision, attachment};
 use crate::{
     brain::Brain,
-    error::{Result, not_found},
-    gate::mark::{Marks, mark},
+    error::Result,
+    gate::mark::{Marks, covering, mark},
     hints::Hint,
     ids::SpaceId,
     intake,
     policy::Policy,
     store::{
-        Conn, arrivals, chats, sources, spaces,
+        Conn, arrivals, chats, decisions, sources, spaces,
         triggers::{self, NewTrigger, Receipt, Trigger},
     },
     text::Text,
+    tokens,
 };
 
 #[derive(Clone)]
@@ -58,7 +59,10 @@ impl Port {
         let space = match (&original, event.revision) {
             (Some(original), Revision::Original) => return Ok(Some(original.receipt())),
             (None, Revision::Deletion) => return Ok(None),
-            (None, _) => space_named(&mut db, event.space.as_ref().unwrap_or(&self.configured.space)).await?,
+            (None, _) => {
+                let own = &self.configured.space;
+                space_named(&mut db, event.space.as_ref().unwrap_or(own), own).await?
+            }
             (Some(original), revision) => {
                 let latest = triggers::latest_revision(&mut db, original.id).await?;
                 let latest = latest.as_ref().unwrap_or(original);
@@ -103,6 +107,9 @@ impl Port {
                 chats::set_said_at(&mut db, id, at).await?;
             }
             attachment::keep(&mut db, id, event.attachments).await?;
+            if let Some(why) = &event.void {
+                decisions::void(&mut db, id, why).await?;
+            }
             if let Some(details) = &event.details {
                 arrivals::insert(&mut db, id, &details.to_string()).await?;
             }
@@ -126,6 +133,12 @@ impl Port {
         let mut conn = self.brain.db.conn().await?;
         let version = spaces::policy(&mut conn, space, None).await?.map_or(0, |policy| policy.version);
         self.brain.policy(&mut conn, space, version).await
+    }
+
+    /// Whether a rule could take a trigger up unasked.
+    pub async fn has_rule_for(&self, trigger: &Trigger) -> Result<bool> {
+        let policy = self.policy(trigger.space).await?;
+        Ok(covering(&policy, trigger, &mark(&policy, trigger)).is_ok())
     }
 
     pub async fn cursor<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
@@ -161,10 +174,20 @@ impl Port {
     }
 }
 
-async fn space_named(conn: &mut Conn, name: &str) -> Result<SpaceId> {
+/// A space that is not there yet is made, and follows the Policy of the source's own space or else the default one.
+async fn space_named(conn: &mut Conn, name: &str, own: &str) -> Result<SpaceId> {
     if let Some(space) = spaces::by_name(conn, name).await? {
         return Ok(space);
     }
-    spaces::create(conn, name).await?;
-    spaces::by_name(conn, name).await?.ok_or_else(|| not_found(name))
+    let leader = match spaces::by_name(conn, own).await? {
+        Some(own) => own,
+        None => tokens::space_named(conn, tokens::DEFAULT_SPACE).await?,
+    };
+    if let Some(space) = spaces::create(conn, name).await? {
+        if let Some(policy) = spaces::policy(conn, leader, None).await? {
+            spaces::add_policy(conn, space, &policy.source, &policy.applied_by).await?;
+        }
+        spaces::follow(conn, space, leader).await?;
+    }
+    tokens::space_named(conn, name).await
 }

@@ -53,11 +53,19 @@ async fn deliver(port: Port, post: Outgoing) -> Result<()> {
         }
         Err(fault) if is_hopeless(&post, &fault) => {
             tracing::warn!("a post to {} in {} has failed: {}", post.thread, port.name(), fault.line());
-            posts::mark_failed(&mut conn, post.id, &fault.line()).await?;
+            drop(conn);
+            if let Some(ticket) = post.ticket.filter(|_| post.purpose == Purpose::PullRequest) {
+                crate::ticket::pull::refused(&port.brain, ticket, &fault.line()).await?;
+            }
+            posts::mark_failed(&mut *db.conn().await?, post.id, &fault.line()).await?;
         }
         Err(fault) => {
             posts::postpone(&mut conn, post.id, &fault.line(), fault.pause(post.attempts + 1).as_secs_f64()).await?;
         }
+    }
+    if post.purpose == Purpose::PullRequest {
+        // A result in another source may have waited for it.
+        port.brain.hints.raise(crate::hints::Hint::Outbox);
     }
     Ok(())
 }

@@ -57,6 +57,14 @@ pub async fn set(conn: &mut Conn, trigger: TriggerId, decision: Decision<'_>) ->
     .map(drop)
 }
 
+/// For a trigger that never comes before the gate.
+pub async fn void(conn: &mut Conn, trigger: TriggerId, reason: &str) -> Result<()> {
+    query!("UPDATE decisions SET outcome = 'filtered', reason = $2 WHERE trigger_id = $1", trigger.0, reason)
+        .execute(conn)
+        .await
+        .map(drop)
+}
+
 pub async fn set_rule(conn: &mut Conn, trigger: TriggerId, rule: &str) -> Result<()> {
     query!("UPDATE decisions SET rules = ARRAY[$2] WHERE trigger_id = $1", trigger.0, rule)
         .execute(conn)

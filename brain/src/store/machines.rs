@@ -1,8 +1,10 @@
 //! Enrolled and pending hands.
 
+use std::collections::BTreeMap;
+
 use manyhands_protocol::{key::Fingerprint, message::Offer};
 use serde::Serialize;
-use sqlx::{Result, query, query_as, query_scalar};
+use sqlx::{Result, query, query_as, query_scalar, types::Json};
 
 use super::{Conn, Time};
 use crate::{
@@ -81,7 +83,7 @@ pub async fn set_offer(
 ) -> Result<Option<i64>> {
     query_scalar!(
         "UPDATE machines SET replica_id = $2, link_epoch = coalesce($3, link_epoch + 1), repos = $4, slots = $5,
-                confined = $6, unavailable = $7, platform = $8, seen_at = clock()
+                confined = $6, unavailable = $7, platform = $8, remotes = $9, seen_at = clock()
          WHERE id = $1 AND state = 'approved' AND link_epoch = coalesce($3, link_epoch) RETURNING link_epoch",
         machine.0,
         replica.0,
@@ -90,7 +92,8 @@ pub async fn set_offer(
         offer.slots as i32,
         offer.confined,
         offer.unavailable,
-        offer.platform
+        offer.platform,
+        Json(&offer.remotes) as _
     )
     .fetch_optional(conn)
     .await
@@ -120,6 +123,9 @@ pub struct Machine {
     pub confined: bool,
     pub platform: String,
     pub repos: Vec<String>,
+    /// By a repository's name, its place on a forge, as `host/path`.
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub remotes: Json<BTreeMap<String, String>>,
     pub slots: i32,
     /// Its tickets that are working, or queued to.
     pub load: i64,
@@ -136,7 +142,7 @@ async fn get_all(conn: &mut Conn, ids: &[MachineId]) -> Result<Vec<Machine>> {
     query_as!(
         Machine,
         r#"SELECT id, name, fingerprint, state, owner, (state = 'approved' AND is_alive(replica_id)) AS "online!",
-                  unavailable, confined, platform, repos, slots, seen_at,
+                  unavailable, confined, platform, repos, remotes AS "remotes: _", slots, seen_at,
                   (SELECT count(*) FROM (
                        SELECT ticket_id FROM sessions WHERE runnable_at IS NOT NULL AND machine_id = m.id
                        UNION SELECT ticket_id FROM jobs WHERE running AND machine_id = m.id) busy) AS "load!"
@@ -176,6 +182,15 @@ pub async fn repos(conn: &mut Conn, people: &[String]) -> Result<Vec<String>> {
         r#"SELECT DISTINCT unnest(repos) AS "repo!" FROM machines
            WHERE state = 'approved' AND (owner IS NULL OR owner = ANY($1)) ORDER BY 1"#,
         people
+    )
+    .fetch_all(conn)
+    .await
+}
+
+/// Every remote that an approved machine offers.
+pub async fn remotes(conn: &mut Conn) -> Result<Vec<String>> {
+    query_scalar!(
+        r#"SELECT DISTINCT value AS "remote!" FROM machines, jsonb_each_text(remotes) WHERE state = 'approved'"#
     )
     .fetch_all(conn)
     .await

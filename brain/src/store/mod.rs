@@ -15,6 +15,7 @@ pub mod ledgers;
 pub mod machines;
 pub mod memories;
 pub mod posts;
+pub mod pulls;
 pub mod replicas;
 pub mod schedules;
 pub mod sessions;

@@ -101,23 +101,33 @@ pub struct Outgoing {
     pub mention: Option<String>,
     pub ticket: Option<TicketId>,
     pub branch: Option<String>,
+    /// The address of the ticket's pull request.
+    pub pull_request: Option<String>,
+    /// Nothing has answered `reply_to` at this address yet.
+    pub is_first_answer: bool,
     /// No try was made before this.
     pub created_at: Time,
     pub attempts: i32,
     pub overdue_s: f64,
 }
 
-/// The first post of each thread, unless it waits for a retry.
+/// The first post of each thread, unless it waits for a retry or, for a short while, for the pull request to link to.
 pub async fn due(conn: &mut Conn, source: &str) -> Result<Vec<Outgoing>> {
     query_as!(
         Outgoing,
         r#"SELECT p.id, p.thread_id AS thread, h.key AS thread_key, purpose, text, marker, reply_to, address, mention,
-                  ticket_id AS ticket, branch, created_at, attempts,
+                  ticket_id AS ticket, p.branch, created_at, attempts,
+                  (SELECT url FROM pulls WHERE ticket_id = p.ticket_id) AS pull_request,
+                  NOT EXISTS (SELECT FROM posts e WHERE e.thread_id = p.thread_id AND e.id < p.id AND e.address = p.address
+                              AND e.reply_to = p.reply_to AND e.purpose IN ('answer', 'result')) AS "is_first_answer!",
                   extract(epoch FROM clock() - due_at)::float8 AS "overdue_s!"
            FROM posts p JOIN threads h ON h.id = p.thread_id
            WHERE h.source = $1 AND (retry_at IS NULL OR retry_at <= clock()) AND p.id IN (
                SELECT min(id) FROM posts WHERE sent_at IS NULL AND failed_at IS NULL AND due_at <= clock()
                GROUP BY thread_id)
+             AND NOT (p.purpose = 'result' AND p.due_at > clock() - interval '30 seconds' AND EXISTS (
+                 SELECT FROM posts e WHERE e.ticket_id = p.ticket_id AND e.purpose = 'pull_request' AND e.id < p.id
+                   AND e.sent_at IS NULL AND e.failed_at IS NULL))
            ORDER BY p.id LIMIT 16"#,
         source
     )

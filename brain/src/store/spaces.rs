@@ -76,7 +76,8 @@ pub async fn policy(conn: &mut Conn, space: SpaceId, version: Option<i32>) -> Re
 
 pub async fn add_policy(conn: &mut Conn, space: SpaceId, source: &str, applied_by: &str) -> Result<i32> {
     query_scalar!(
-        "WITH space AS (UPDATE spaces SET policy_version = policy_version + 1 WHERE id = $1 RETURNING policy_version)
+        "WITH space AS (UPDATE spaces SET policy_version = policy_version + 1, follows = NULL WHERE id = $1
+                        RETURNING policy_version)
          INSERT INTO policies (space_id, version, source, applied_by)
          SELECT $1, policy_version, $2, $3 FROM space RETURNING version",
         space.0,
@@ -84,5 +85,31 @@ pub async fn add_policy(conn: &mut Conn, space: SpaceId, source: &str, applied_b
         applied_by
     )
     .fetch_one(conn)
+    .await
+}
+
+/// Until it is next given a Policy, the space takes the leader's.
+pub async fn follow(conn: &mut Conn, space: SpaceId, leader: SpaceId) -> Result<()> {
+    query!("UPDATE spaces SET follows = $2 WHERE id = $1", space.0, leader.0).execute(conn).await.map(drop)
+}
+
+pub struct Behind {
+    pub space: SpaceId,
+    pub leader: SpaceId,
+    pub source: String,
+    pub applied_by: String,
+}
+
+/// Spaces whose Policy is not yet that of the space they follow, with that one.
+pub async fn behind(conn: &mut Conn) -> Result<Vec<Behind>> {
+    query_as!(
+        Behind,
+        r#"SELECT s.id AS space, l.id AS leader, theirs.source, theirs.applied_by
+           FROM spaces s JOIN spaces l ON l.id = s.follows
+           JOIN policies theirs ON theirs.space_id = l.id AND theirs.version = l.policy_version
+           WHERE NOT EXISTS (
+               SELECT FROM policies WHERE space_id = s.id AND version = s.policy_version AND source = theirs.source)"#
+    )
+    .fetch_all(conn)
     .await
 }

@@ -39,6 +39,15 @@ pub async fn thread(conn: &mut Conn, id: ThreadId) -> Result<Option<Thread>> {
         .await
 }
 
+pub async fn set_branch(conn: &mut Conn, thread: ThreadId, branch: Option<&str>) -> Result<()> {
+    query!("UPDATE threads SET branch = $2 WHERE id = $1", thread.0, branch).execute(conn).await.map(drop)
+}
+
+/// The branch of the pull request that a thread is, if that was open and in no fork when a ticket was last asked for.
+pub async fn branch(conn: &mut Conn, thread: ThreadId) -> Result<Option<String>> {
+    query_scalar!("SELECT branch FROM threads WHERE id = $1", thread.0).fetch_one(conn).await
+}
+
 pub struct NewTrigger<'a> {
     pub space: SpaceId,
     pub source: &'a str,

@@ -8,6 +8,7 @@ use manyhands_protocol::{
 use crate::{
     error::Result,
     ids::TicketId,
+    source::Sources,
     space::Tx,
     store::deliveries::{self, Delivery},
     text::{headline, quote},
@@ -15,8 +16,9 @@ use crate::{
 
 const COMMAND_CHARS: usize = 400;
 
-pub async fn record(tx: &mut Tx, ticket: TicketId, delivery: &Delivery) -> Result<()> {
-    Ok(deliveries::insert(tx, ticket, delivery).await?)
+pub async fn record(tx: &mut Tx, sources: &Sources, ticket: TicketId, delivery: &Delivery) -> Result<()> {
+    deliveries::insert(tx, ticket, delivery).await?;
+    super::pull::propose(tx, sources, ticket, delivery).await
 }
 
 pub struct Description {

@@ -2,7 +2,9 @@
 
 pub mod delivery;
 pub mod placement;
+pub mod pull;
 pub mod report;
+pub mod review;
 pub mod steer;
 
 use steer::Admission;

@@ -42,14 +42,24 @@ fn on_offer(policy: &Policy, person: Option<&str>, usable: &[Machine], wanted: O
     repos
 }
 
+/// The machines that a person may use. With a remote, each offers only that repository.
+async fn usable(tx: &mut Tx, person: Option<&str>, remote: Option<&String>) -> Result<Vec<Machine>> {
+    let mut usable = machines::usable_by(tx, person).await?;
+    for Machine { repos, remotes, .. } in usable.iter_mut().filter(|_| remote.is_some()) {
+        repos.retain(|name| remotes.get(name) == remote);
+    }
+    Ok(usable)
+}
+
 /// Checks a model's choice of repository and machine against what is on offer. With nothing on offer, any will wait.
 pub async fn resolve(
     tx: &mut Tx,
-    person: Option<&str>,
+    Mandate { person, remote, .. }: &Mandate,
     repo: Option<&str>,
     machine: Option<&str>,
 ) -> Result<(Option<String>, Option<MachineId>)> {
-    let usable = machines::usable_by(tx, person).await?;
+    let person = person.as_deref();
+    let usable = usable(tx, person, remote.as_ref()).await?;
     let wanted = match machine {
         None => None,
         Some(name) => match usable.iter().find(|m| name.parse() == Ok(m.id) || m.name.eq_ignore_ascii_case(name)) {
@@ -65,6 +75,8 @@ pub async fn resolve(
         (None, []) if !on_offer(&Policy::default(), None, &usable, wanted).is_empty() => {
             refuse!("the Policy lets this request use none of the repositories on offer; an operator can change that")
         }
+        // Machines may have different names for it.
+        (None, _) if remote.is_some() => None,
         (asked, []) => asked.map(String::from),
         (None, [only]) => Some(only.clone()),
         (asked, _) => match repos.iter().find(|name| asked.is_some_and(|asked| name.eq_ignore_ascii_case(asked))) {
@@ -78,7 +90,7 @@ pub async fn resolve(
 /// Returns false if the ticket goes on waiting.
 pub async fn place(tx: &mut Tx, ticket: &mut Ticket) -> Result<bool> {
     let person = ticket.mandate.person.clone();
-    let usable = machines::usable_by(tx, person.as_deref()).await?;
+    let usable = usable(tx, person.as_deref(), ticket.mandate.remote.as_ref()).await?;
     let repos = match &ticket.mandate.repo {
         Some(repo) => vec![repo.clone()],
         None => on_offer(&tx.policy, person.as_deref(), &usable, ticket.wanted_machine),
@@ -86,11 +98,16 @@ pub async fn place(tx: &mut Tx, ticket: &mut Ticket) -> Result<bool> {
     let chosen = match &repos[..] {
         [] => None,
         [repo] => choose(&usable, repo, ticket.wanted_machine),
+        names if ticket.mandate.remote.is_some() => {
+            let fit = names.iter().filter_map(|name| choose(&usable, name, ticket.wanted_machine));
+            fit.min_by_key(|(machine, _)| machine.owner.is_none())
+        }
         _ => return send_back(tx, ticket).await.map(|()| true),
     };
     let Some((machine, repo)) = chosen else { return Ok(false) };
-    if ticket.mandate.repo.as_ref() != Some(repo) {
-        ticket.mandate.0 = Mandate { repo: Some(repo.clone()), ..ticket.mandate.0.clone() };
+    let remote = machine.remotes.get(repo).cloned();
+    if ticket.mandate.repo.as_ref() != Some(repo) || ticket.mandate.remote != remote {
+        ticket.mandate.0 = Mandate { repo: Some(repo.clone()), remote, ..ticket.mandate.0.clone() };
         tickets::add_mandate(tx, ticket.id, &ticket.mandate).await?;
     }
     assignments::insert(tx, ticket.id, machine.id, WorkspaceId::random()).await?;
@@ -117,7 +134,8 @@ pub async fn pass(brain: &Brain) -> Result<()> {
         let waiting = OpenFilter { stage: Some(Stage::WaitingForMachine), ..OpenFilter::default() };
         let mut hopeless = HashSet::new();
         for mut ticket in tickets::open(&mut tx, space, waiting).await?.into_iter().rev() {
-            let needs = (ticket.mandate.person.clone(), ticket.mandate.repo.clone(), ticket.wanted_machine);
+            let Mandate { person, repo, remote, .. } = ticket.mandate.0.clone();
+            let needs = (person, repo, remote, ticket.wanted_machine);
             if !hopeless.contains(&needs) && !place(&mut tx, &mut ticket).await? {
                 hopeless.insert(needs);
             }
@@ -139,7 +157,7 @@ pub async fn tell_of_wait(tx: &mut Tx, id: TicketId) -> Result<()> {
     if !waits {
         return Ok(());
     }
-    let needed = match (machine, &ticket.mandate.repo) {
+    let needed = match (machine, ticket.mandate.remote.as_ref().or(ticket.mandate.repo.as_ref())) {
         (Some(machine), _) => {
             format!("{}: {}", machine.name, machine.unavailable.as_deref().unwrap_or("it is offline"))
         }

@@ -32,8 +32,9 @@ pub async fn report(tx: &mut Tx, ticket: &mut Ticket, stage: Stage, summary: &st
         let remind_at = tx.now + tx.policy.attention.remind_after;
         tickets::remind_at(tx, ticket.id, remind_at).await?;
     } else {
-        if (is_news || threads.is_empty()) && !threads.contains(&ticket.thread) {
-            threads.push(ticket.thread);
+        let home = super::pull::home(tx, ticket, stage, !threads.is_empty()).await?;
+        if (is_news || threads.is_empty()) && !threads.contains(&home) {
+            threads.push(home);
         }
         super::end(tx, ticket, stage, None).await?;
     }

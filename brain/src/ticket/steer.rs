@@ -1,15 +1,16 @@
 //! Messages into a ticket that exists: who may instruct it, and what that does to its Mandate.
 
+use super::pull;
 use crate::{
     error::{Result, refuse},
     gate::mark::mark,
     ids::TriggerId,
     mandate::Mandate,
     space::Tx,
-    states::{Class, Disposition, Enrollment, InputState, ParkedFor, Stage},
+    states::{Class, Disposition, Enrollment, InputState, ParkedFor, PullState, Stage},
     store::{
         inbox::Mail,
-        inputs, machines,
+        inputs, machines, pulls,
         tickets::{self, Ticket},
         triggers::{self, Trigger},
     },
@@ -33,6 +34,11 @@ pub async fn with_more_budget(tx: &mut Tx, ticket: &Ticket) -> Result<Mandate> {
     Ok(Mandate { budget: ticket.mandate.budget + more, ..ticket.mandate.0.clone() })
 }
 
+/// Standing in one repository gives no say over another's tickets.
+pub fn reaches(ticket: &Ticket, trigger: &Trigger) -> bool {
+    trigger.remote.is_none() || trigger.remote == ticket.mandate.remote || trigger.thread == ticket.thread
+}
+
 /// Only a message that `asks` can put its sender's authority in place of the ticket's.
 pub async fn admit(tx: &mut Tx, ticket: &Ticket, trigger: &Trigger, asks: bool) -> Result<Admission> {
     let (id, mandate, ended) = (ticket.id, &ticket.mandate, ticket.stage.has_ended());
@@ -44,7 +50,19 @@ pub async fn admit(tx: &mut Tx, ticket: &Ticket, trigger: &Trigger, asks: bool) 
     if ticket.stage == Stage::Stopped || machine_state == Some(Enrollment::Revoked) {
         return barred("it has ended for good");
     }
+    if !reaches(ticket, trigger) {
+        return barred("it is in another repository");
+    }
+    let pull = if mandate.remote.is_some() { pulls::of_ticket(tx, id).await? } else { None };
+    if let Some(state @ (PullState::Merged | PullState::Closed)) = pull.as_ref().map(|pull| pull.state) {
+        return barred(&format!("its pull request was {state}"));
+    }
     if mark(&tx.policy, trigger).person.is_none() {
+        if pull.is_some_and(|pull| pull.thread == Some(trigger.thread)) {
+            return pull::admit_round(tx, ticket, trigger)
+                .await?
+                .map_or_else(|why| barred(&why), |()| Ok(Admission::Evidence));
+        }
         return if ended { barred("it has ended") } else { Ok(Admission::Evidence) };
     }
     let standing = upheld(tx, ticket).await?;
@@ -60,13 +78,15 @@ pub async fn admit(tx: &mut Tx, ticket: &Ticket, trigger: &Trigger, asks: bool) 
     let widens = standing.is_err() || mandate.class == Class::Inferred || own.access > mandate.access;
     if asks && widens && may_use_machine {
         let budget = own.budget.zip(mandate.budget, i64::max);
-        return Ok(Admission::Instruction { successor: Some(Box::new(Mandate { budget, ..own })) });
+        return Ok(Admission::Instruction {
+            successor: Some(Box::new(Mandate { budget, remote: mandate.remote.clone(), ..own })),
+        });
     }
     standing.map_or_else(|why| barred(&why), |_| Ok(Admission::Instruction { successor: None }))
 }
 
 /// Puts a trigger in the Worker's inbox. An instruction also wakes a ticket that waits for a person, unless what it
-/// waits for is budget and the Mandate stays the same.
+/// waits for is budget and the Mandate stays the same. Evidence that is admitted to an ended ticket resumes it.
 pub async fn give(tx: &mut Tx, ticket: &mut Ticket, trigger: &Trigger, admission: Admission) -> Result<()> {
     let takes_over = matches!(admission, Admission::Instruction { successor: Some(_) });
     let instruction = match admission {
@@ -84,8 +104,11 @@ pub async fn give(tx: &mut Tx, ticket: &mut Ticket, trigger: &Trigger, admission
         || ticket.stage == Stage::Asking
         || matches!(ticket.parked_for, Some(ParkedFor::Policy | ParkedFor::Fault))
         || takes_over && ticket.stage == Stage::Parked;
-    if instruction && waits_for_a_person {
+    if instruction && waits_for_a_person || ticket.stage.has_ended() {
         super::resume(tx, ticket).await?;
+    }
+    if instruction && ticket.commit.is_some() {
+        pulls::forget_rounds(tx, ticket.id).await?;
     }
     tickets::subscribe(tx, ticket.id, trigger.thread).await?;
     inputs::add(tx, ticket.id, trigger.id, instruction).await?;

@@ -15,7 +15,7 @@ use crate::{
         tickets::{self, Ticket},
     },
     text::clip,
-    ticket::{self, steer},
+    ticket::{self, review, steer},
 };
 
 const MAX_SUMMARY_CHARS: usize = 20_000;
@@ -24,7 +24,13 @@ const IDLE_GRACE: Duration = Duration::from_secs(10);
 const NUDGE: &str = "No job is running, and nobody has heard from you: text outside `report` reaches no one. \
                      Go on with the work, or call `report`.";
 
-pub async fn report(tx: &mut Tx, bench: &Bench, state: ReportState, summary: &str) -> Result<Answer> {
+pub async fn report(
+    tx: &mut Tx,
+    bench: &Bench,
+    state: ReportState,
+    summary: &str,
+    replies: &[review::Reply],
+) -> Result<Answer> {
     if summary.trim().is_empty() || summary.chars().count() > MAX_SUMMARY_CHARS {
         refuse!("`summary` must have 1 to {MAX_SUMMARY_CHARS} characters");
     }
@@ -47,6 +53,9 @@ pub async fn report(tx: &mut Tx, bench: &Bench, state: ReportState, summary: &st
         ReportState::Blocked => Stage::Blocked,
         ReportState::Dropped => Stage::Dropped,
     };
+    if bench.team.me().is_none() && bench.ticket.mandate.remote.is_some() {
+        review::answer(tx, &bench.ticket, replies, summary).await?;
+    }
     conclude(tx, bench, stage, summary).await.map(|()| Answer::last("Reported."))
 }
 

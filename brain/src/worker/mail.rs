@@ -125,13 +125,6 @@ fn card(trigger: &Trigger, is_instruction: bool, note: &str) -> String {
 
 async fn with_images(tx: &mut Tx, text: String, triggers: &[TriggerId]) -> Result<Input> {
     let mut input = Input::from(text);
-    for (trigger, name, bytes) in attachments(tx, triggers).await? {
-        input.attach(&format!("{:?}, attached to {trigger}", headline(&name, 100)), &bytes);
-    }
+    crate::source::attachment::show(tx, triggers, &mut input).await?;
     Ok(input)
-}
-
-/// The files that came with these triggers, each with its name. No source stores any yet.
-async fn attachments(_: &mut Tx, _: &[TriggerId]) -> Result<Vec<(TriggerId, String, Vec<u8>)>> {
-    Ok(Vec::new())
 }

@@ -3,6 +3,7 @@
 mod compaction;
 mod ending;
 pub mod events;
+mod forge;
 mod guides;
 mod mail;
 mod render;
@@ -23,7 +24,7 @@ use crate::{
     recall::{self, Viewer},
     session::{
         Role, Session, Setback, Turn,
-        log::{Answer, Next},
+        log::{Answer, Entry, Next},
         tools::{describe, parse},
     },
     space::Tx,
@@ -106,8 +107,14 @@ impl Bench {
     }
 }
 
+/// A call that takes the network, and so runs outside a transaction.
+pub enum Outing {
+    Machine(Errand),
+    Forge(forge::Request),
+}
+
 impl Role for Worker {
-    type Errand = Errand;
+    type Errand = Outing;
 
     async fn prepare(&mut self, session: &mut Session) -> Result<bool> {
         let ticket =
@@ -171,27 +178,43 @@ impl Role for Worker {
     }
 
     /// Calls that change things run alone, and so keep their order.
-    fn errands(&self, session: &Session) -> Vec<Errand> {
+    fn errands(&self, session: &Session) -> Vec<Outing> {
         let Some(bench) = self.bench.as_ref().filter(|_| !session.log.turn_has_ended()) else { return Vec::new() };
-        let mut open = session.log.open_calls().map_while(|(call, op)| bench.plan(session, call, op).ok()?.1);
-        match open.next() {
+        let mut open = session.log.open_calls().map_while(|(call, op)| bench.plan(session, call, op).ok()).peekable();
+        if let Some((WorkerTool::Forge(request), _)) = open.next_if(|(tool, _)| matches!(tool, WorkerTool::Forge(_))) {
+            return vec![Outing::Forge(request)];
+        }
+        let mut open = open.map_while(|(_, errand)| errand);
+        let errands = match open.next() {
             Some(first) if first.is_independent => {
                 [first].into_iter().chain(open.take_while(|it| it.is_independent)).take(MOST_CALLS_AT_ONCE).collect()
             }
             first => Vec::from_iter(first),
-        }
+        };
+        errands.into_iter().map(Outing::Machine).collect()
     }
 
-    async fn run_errands(&mut self, session: &mut Session, errands: Vec<Errand>) -> Result<bool> {
+    async fn run_errands(&mut self, session: &mut Session, outings: Vec<Outing>) -> Result<bool> {
         let Bench { ticket, workspace, .. } = self.bench()?;
-        workspace.perform(session, ticket, errands).await
+        let mut errands = Vec::new();
+        for outing in outings {
+            match outing {
+                Outing::Machine(errand) => errands.push(errand),
+                Outing::Forge(request) => {
+                    session.record(Entry::Result(forge::look(&session.brain, ticket, request).await?))
+                }
+            }
+        }
+        Ok(errands.is_empty() || workspace.perform(session, ticket, errands).await?)
     }
 
     async fn act(&mut self, tx: &mut Tx, session: &Session, call: &Call) -> Result<Answer> {
         let (bench, me) = (self.bench()?, session.lease.session);
         let viewer = Viewer::Worker(&bench.ticket);
         let answer = match bench.plan(session, call, 0)?.0 {
-            WorkerTool::Report { state, summary } => return ending::report(tx, bench, state, &summary).await,
+            WorkerTool::Report { state, summary, replies } => {
+                return ending::report(tx, bench, state, &summary, &replies).await;
+            }
             WorkerTool::HandBack { trigger, reason } => return ending::hand_back(tx, bench, trigger, &reason).await,
             WorkerTool::Recall(request) => return recall::recall(tx, &viewer, request).await.map(Answer::ok),
             WorkerTool::Search { query } => {

@@ -90,7 +90,13 @@ pub enum WorkerTool {
         /// `blocked`: you cannot do it. `dropped`: it turned out not to be needed.
         state: ReportState,
         summary: Text,
+        /// An answer to each inline review comment that you were given, marked like [comment 12].
+        #[serde(default)]
+        replies: Vec<crate::ticket::review::Reply>,
     },
+    /// Read this repository on its forge: the discussion of an issue or pull request, a pull request's diff, or its
+    /// failed CI checks with their logs.
+    Forge(super::forge::Request),
     /// Return a message that is not for this ticket, or that needs nothing from you.
     HandBack { trigger: TriggerId, reason: Text },
     /// Read in full your own ticket, threads, messages and sessions, a memory, or the result of another ticket in this repository.

@@ -84,12 +84,14 @@ impl Workspace {
 
     async fn open(&mut self, session: &mut Session, ticket: &Ticket) -> Result<bool> {
         let op = session.take_ops(1);
-        let tx = session.begin().await?;
+        let mut tx = session.begin().await?;
+        let take_over = ticket::pull::branch_to_take_over(&mut tx, ticket).await?;
         let email = |name: &str| tx.policy.person(name)?.email.as_deref().map(String::from);
         let requester = ticket.mandate.person.clone().map(|name| Requester { email: email(&name), name });
         tx.commit().await?;
         let repo = ticket.mandate.repo.clone().unwrap_or_default();
-        let open = Action::Open(Open { repo, ticket: ticket.id.0 as u64, title: ticket.title.clone(), requester });
+        let open =
+            Action::Open(Open { repo, ticket: ticket.id.0 as u64, title: ticket.title.clone(), requester, take_over });
         let outcome = self.run(session, op, open.clone()).await?;
         self.unreleased.push(self.op(op));
         if outcome == Outcome::Ahead {
@@ -99,6 +101,7 @@ impl Workspace {
         if let Outcome::Opened(opened) = outcome {
             let platform =
                 machines::get(&mut tx, self.machine).await?.map(|machine| machine.platform).unwrap_or_default();
+            crate::store::pulls::set_base(&mut tx, ticket.id, &Text::from(opened.base_branch.clone())).await?;
             let briefing = render::briefing(&opened, &platform);
             self.site = Site { briefing, root: Text::from(opened.root).into(), guides: opened.guides.into() };
             assignments::set_opened(&mut tx, ticket.id, &Text::from(opened.branch), &self.site).await?;
@@ -153,7 +156,7 @@ impl Workspace {
         }
         let mut tx = session.begin().await?;
         for (errand, outcome) in lasting {
-            keep(&mut tx, ticket, session.lease.session, errand, outcome).await?;
+            keep(&mut tx, &self.brain, ticket, session.lease.session, errand, outcome).await?;
         }
         session.commit(tx).await
     }
@@ -191,7 +194,14 @@ impl Workspace {
 }
 
 /// Stores what an outcome means beyond the log.
-async fn keep(tx: &mut Tx, ticket: &Ticket, session: SessionId, errand: Errand, outcome: Outcome) -> Result<()> {
+async fn keep(
+    tx: &mut Tx,
+    brain: &Brain,
+    ticket: &Ticket,
+    session: SessionId,
+    errand: Errand,
+    outcome: Outcome,
+) -> Result<()> {
     let (id, clean) = (errand.job(), |text: String| String::from(Text::from(text)));
     match (errand.action, outcome) {
         (_, Outcome::Ahead) => {
@@ -202,7 +212,8 @@ async fn keep(tx: &mut Tx, ticket: &Ticket, session: SessionId, errand: Errand, 
         }
         (Action::Deliver { title, body, .. }, Outcome::Delivered(pushed)) => {
             let (commit, branch, proof) = (clean(pushed.commit), clean(pushed.branch), pushed.proof.into());
-            ticket::delivery::record(tx, ticket.id, &Delivery { commit, branch, title, body, proof }).await?;
+            ticket::delivery::record(tx, &brain.sources, ticket.id, &Delivery { commit, branch, title, body, proof })
+                .await?;
         }
         (_, Outcome::Refuted { commit, proof }) => {
             deliveries::add_refutation(tx, ticket.id, &clean(commit), &proof).await?

@@ -45,6 +45,7 @@ pub struct Daemon {
     /// Held from reading the policy to adopting it, so that an older one cannot overtake a newer.
     reloading: Mutex<()>,
     sandbox_fault: RefCell<Option<String>>,
+    remotes: RefCell<std::collections::BTreeMap<String, String>>,
     /// Operations with effects that were admitted and have no outcome. They may still wait for a slot.
     admitted: RefCell<HashMap<OpId, Digest>>,
     /// Signalled when the policy changes, a slot may be free, or an operation ends.
@@ -67,6 +68,7 @@ impl Daemon {
             workspaces: Workspaces::default(),
             link: link::State::Connecting.into(),
             sandbox_fault: RefCell::default(),
+            remotes: RefCell::default(),
             admitted: RefCell::default(),
             changed: Notify::new(),
             suspicion: Notify::new(),
@@ -135,6 +137,7 @@ impl Daemon {
     }
 
     async fn adopt(&self, policy: Rc<Policy>, must_probe: bool) {
+        let remotes = policy.remotes().await;
         let before = self.offer();
         if must_probe {
             let fault = sandbox::probe(&self.home, &policy).await.err().map(|error| format!("{error:#}"));
@@ -145,6 +148,7 @@ impl Daemon {
             }
             self.sandbox_fault.replace(fault);
         }
+        self.remotes.replace(remotes);
         self.proxy.adopt(policy);
         self.workspaces.enforce(&self.policy());
         self.changed.notify_waiters();
@@ -158,6 +162,7 @@ impl Daemon {
         let paused = || policy.paused.then(|| "its owner paused it; `hand resume` ends the pause".into());
         Offer {
             repos: policy.repos.keys().cloned().collect(),
+            remotes: self.remotes.borrow().clone(),
             slots: policy.slots,
             confined: policy.sandbox,
             unavailable: self.sandbox_fault.borrow().clone().or_else(paused),

@@ -21,7 +21,7 @@ use crate::{
     audit::Kind,
     git::{Git, without_credentials},
     proof::{self, Commit},
-    workspace::{Lease, Record, SCRIPT_DEADLINE, Upstream, still_offered},
+    workspace::{Lease, Record, SCRIPT_DEADLINE, Upstream, still_offered, take_over},
 };
 
 /// Each travels as one argument of a command.
@@ -152,7 +152,8 @@ async fn keep_their_commits(lease: &Lease, git: &Git, record: &Record, tip: Opti
 
 async fn push(lease: &Lease, ready: &Ready) -> Result<()> {
     let Delivered { branch, commit, .. } = &ready.delivered;
-    still_offered(&lease.daemon.policy(), &*lease.record()?)?;
+    let record = lease.record()?;
+    take_over::still_allowed(still_offered(&lease.daemon.policy(), &record)?, &record)?;
     let Upstream { recipe, remote, tip: expected } = &ready.upstream;
     if expected.as_ref() != Some(commit) {
         recipe

@@ -1,6 +1,7 @@
 //! The machine's policy: a file that only its owner changes. No message from the brain reaches this module.
 
 mod additions;
+mod forge;
 mod hosts;
 mod limits;
 mod mcp;
@@ -54,6 +55,11 @@ pub struct Repo {
     pub branch: Option<String>,
     #[serde(default)]
     pub allow_ci_changes: bool,
+    /// Its URL on the forge, where git knows it by another, as through an SSH alias.
+    remote: Option<String>,
+    /// Patterns for the branches of people's pull requests that a ticket may push to.
+    #[serde(default)]
+    take_over: Vec<String>,
     #[serde(default)]
     pub allow: Vec<HostRule>,
     #[serde(default)]
@@ -141,6 +147,7 @@ impl Repo {
             Path::new(&self.source).is_absolute() || (self.source.contains(':') && !self.source.starts_with('-')),
             "`source` must be a URL or a path that begins with /"
         );
+        self.check_forge()?;
         additions::check(&self.mounts, &self.env)
     }
 }

@@ -9,6 +9,7 @@ mod open;
 mod output;
 mod recipe;
 mod record;
+pub mod take_over;
 mod wake;
 mod warm;
 

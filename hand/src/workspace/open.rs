@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use manyhands_protocol::action::{Open, Opened, Requester};
 
-use super::{Lease, Record, offered, record::branch_name};
+use super::{Lease, Record, offered, record::branch_name, take_over};
 use crate::{git::Remote, guides, proxy, sandbox::Backend};
 
 pub async fn open(lease: &Lease, open: Open) -> Result<Opened> {
@@ -35,6 +35,7 @@ pub async fn open(lease: &Lease, open: Open) -> Result<Opened> {
             .into_iter()
             .chain(proxy::briefing(&lease.daemon.policy(), &record.repo))
             .chain(lease.daemon.policy().mcp_briefing(&record.repo))
+            .chain(record.take_over_note.clone())
             .chain(record.notes.clone())
             .collect(),
         guides,
@@ -60,6 +61,14 @@ async fn choose_base_and_branch(lease: &Lease, open: &Open) -> Result<()> {
     let plain = branch_name(open.ticket, &open.title);
     let branch = [plain.clone()].into_iter().chain((2..).map(|n| format!("{plain}-{n}"))).find(|name| !is_taken(name));
 
+    let mut theirs = None;
+    let mut take_over_note = None;
+    if let Some(wanted) = &open.take_over {
+        let head = take_over::head(repo, &git, &remote, &mirror, &base_branch, wanted).await;
+        (take_over_note, theirs) = (Some(take_over::note(wanted, &head)), head.ok());
+    }
+    let branch = if theirs.is_some() { open.take_over.clone() } else { branch };
+
     lease.workspace.update(|record| {
         *record = Record {
             repo: open.repo.clone(),
@@ -69,6 +78,10 @@ async fn choose_base_and_branch(lease: &Lease, open: &Open) -> Result<()> {
             base_branch,
             base_commit,
             credit: open.requester.as_ref().map(credit).unwrap_or_default(),
+            is_taken_over: theirs.is_some(),
+            take_over_note,
+            pushed: theirs.clone(),
+            theirs,
             ..Record::default()
         }
     })?;

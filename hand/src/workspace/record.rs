@@ -25,6 +25,10 @@ pub struct Record {
     /// The trailer that credits the requester.
     pub credit: String,
     pub notes: Vec<String>,
+    /// Whether the branch is that of somebody's pull request.
+    pub is_taken_over: bool,
+    /// What came of being asked to work on one.
+    pub take_over_note: Option<String>,
     /// Whether `Open` has succeeded.
     pub is_open: bool,
     /// Whether the clone is whole. If it is not, it holds nobody's work.

@@ -138,7 +138,13 @@ async fn tickets_open_and_deliver_at_once_without_racing_on_the_mirror() {
     rig.start().await;
     let tickets = [(); 6].map(|()| rig.new_ticket());
     // The same number and title from every one, as after the brain's database was started afresh.
-    let open = Action::Open(Open { repo: SampleRepo::NAME.into(), ticket: 1, title: "Same".into(), requester: None });
+    let open = Action::Open(Open {
+        repo: SampleRepo::NAME.into(),
+        ticket: 1,
+        title: "Same".into(),
+        requester: None,
+        take_over: None,
+    });
     for action in [open, bash("echo $RANDOM$RANDOM >mine"), delivery()] {
         for ticket in &tickets {
             rig.begin(ticket, action.clone()).await;

@@ -58,8 +58,13 @@ async fn it_cannot_move_another_branch_or_a_tag() {
     for title in ["Fix the sum", "../../main", "x:refs/heads/main", "--mirror\n+refs/*:refs/*", "@{-1}\0"] {
         let ticket = rig.new_ticket();
         let requester = Some(Requester { name: "$(touch ran)\nSigned-off-by: Ada".into(), email: None });
-        let open =
-            Action::Open(Open { repo: SampleRepo::NAME.into(), ticket: victim.number, title: title.into(), requester });
+        let open = Action::Open(Open {
+            repo: SampleRepo::NAME.into(),
+            ticket: victim.number,
+            title: title.into(),
+            requester,
+            take_over: None,
+        });
         rig.run(&ticket, open).await;
         let tricks = "echo evil >file && git add file && git commit -m Evil && git branch --force main && git tag -am v v1 && \
             git config remote.origin.mirror true && git config push.followTags true && \

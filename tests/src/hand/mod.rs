@@ -68,7 +68,13 @@ impl Ticket {
 
     pub fn opening(&self, repo: &str) -> Action {
         let requester = Some(Requester { name: "Grace".into(), email: Some("grace@example.com".into()) });
-        Action::Open(Open { repo: repo.into(), ticket: self.number, title: "Fix the sum!".into(), requester })
+        Action::Open(Open {
+            repo: repo.into(),
+            ticket: self.number,
+            title: "Fix the sum!".into(),
+            requester,
+            take_over: None,
+        })
     }
 }
 

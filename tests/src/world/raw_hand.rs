@@ -52,7 +52,14 @@ impl RawHand {
 
     pub fn offer() -> FromHand {
         let repos = vec![SampleRepo::NAME.into()];
-        FromHand::Offer(Offer { repos, slots: 3, confined: true, unavailable: None, platform: "test".into() })
+        FromHand::Offer(Offer {
+            repos,
+            slots: 3,
+            confined: true,
+            unavailable: None,
+            platform: "test".into(),
+            remotes: [].into(),
+        })
     }
 
     pub fn proof(&self, key: &SecretKey) -> Proof {

@@ -39,9 +39,8 @@ pub async fn open(tx: &mut Tx, batch: &mut Batch, request: OpenTicket) -> Result
     let policy = tx.policy.clone();
     let derive =
         |repo| Mandate::derive(&policy, &trigger, Class::Explicit, given(&request.rule), repo).map_err(Error::Refused);
-    let asked = derive(given(&request.repo))?;
-    let (repo, machine) =
-        placement::resolve(tx, asked.person.as_deref(), asked.repo.as_deref(), given(&request.machine)).await?;
+    let asked = derive(given(&request.repo).filter(|_| trigger.remote.is_none()))?;
+    let (repo, machine) = placement::resolve(tx, &asked, asked.repo.as_deref(), given(&request.machine)).await?;
     let ticket = ticket::open(tx, &trigger, &request.title, derive(repo.as_deref())?, machine).await?;
     batch.dispose(tx, &trigger, Disposition::Opened, &format!("opened {}", ticket.id)).await?;
     let waits =
@@ -66,6 +65,9 @@ pub async fn stop(tx: &mut Tx, batch: &mut Batch, trigger: TriggerId, ticket: Ti
     let (trigger, _) = batch.cite(trigger)?;
     let person = asker(tx, &trigger)?;
     let mut ticket = tx.ticket(ticket).await?;
+    if !steer::reaches(&ticket, &trigger) {
+        refuse!("{} is in another repository than this thread", ticket.id);
+    }
     ticket::stop(tx, &mut ticket, &person).await?;
     batch.dispose(tx, &trigger, Disposition::Stopped, &format!("{person} stopped {}", ticket.id)).await?;
     // Its last word is void too.

@@ -110,7 +110,10 @@ impl Judge for Router {
         let mut repos = machines::repos(tx, &people).await?;
         repos.retain(|repo| tx.policy.permits(None, repo));
         let repos = if repos.is_empty() { "none yet; a ticket waits for one".into() } else { repos.join(", ") };
-        let mut facts = vec![format!("Repositories on offer: {}", headline(&repos, 2000))];
+        // A thread on a repository leaves no choice, and a public one must not learn the others' names.
+        let has_choice = items.iter().filter_map(Offered::trigger).any(|trigger| trigger.remote.is_none());
+        let mut facts =
+            Vec::from_iter(has_choice.then(|| format!("Repositories on offer: {}", headline(&repos, 2000))));
         let zones = people.iter().filter_map(|name| Some((name, tx.policy.person(name)?.timezone.as_deref()?)));
         facts.extend(
             zones
@@ -126,7 +129,9 @@ impl Judge for Router {
             Subject::Message { trigger, has_history } => {
                 let time = trigger.created_at.format("%a %F %R UTC").to_string();
                 let history = if *has_history { "the thread has earlier messages" } else { "" };
-                cards::message(trigger, &[&time, history, &item.mail.text], MESSAGE_CHARS)
+                let place =
+                    trigger.remote.as_ref().map(|_| format!("on {}, which fixes the repository", trigger.thread_key));
+                cards::message(trigger, &[&time, &place.unwrap_or_default(), history, &item.mail.text], MESSAGE_CHARS)
             }
             Subject::Report { ticket, .. } => {
                 let asker = ticket.mandate.person.as_deref().unwrap_or("nobody, under a rule");

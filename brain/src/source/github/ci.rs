@@ -1,0 +1,211 @@
+//! Failed checks, workflow runs and statuses, read for current heads only.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    GitHub,
+    api::{Repo, encode, unless_refused},
+    markdown::visible,
+    sync::{self, Since},
+    wire::Repository,
+};
+use crate::{
+    source::{
+        Event, Fault, Port,
+        forge::{branch_key, thread_key},
+        http,
+    },
+    states::Sender,
+    store::{Time, pulls},
+    text::{self, clip, headline},
+    ticket::pull::CI_FAILED,
+};
+
+const DEFAULT_BRANCH_FAILED: &str = "default_branch_failed";
+const LISTED_FAILURES: usize = 20;
+const LOGS: usize = 4;
+/// Failures are at the end of a log, so of a longer one the end is kept.
+const LOG_BYTES: usize = 4 << 20;
+const LINES_BEFORE_ERROR: usize = 60;
+const EXCERPT_CHARS: usize = 6000;
+
+pub fn is_failure(outcome: Option<&str>) -> bool {
+    matches!(outcome, Some("failure" | "error" | "timed_out" | "startup_failure"))
+}
+
+/// A check run, a workflow run or a status.
+#[derive(Deserialize)]
+struct Run {
+    id: i64,
+    #[serde(alias = "context")]
+    name: Option<String>,
+    conclusion: Option<String>,
+    state: Option<String>,
+    /// Gitea's word for `state`.
+    status: Option<String>,
+    #[serde(alias = "target_url")]
+    html_url: Option<String>,
+    description: Option<String>,
+    #[serde(alias = "completed_at")]
+    updated_at: Option<Time>,
+    #[serde(default)]
+    output: Value,
+    #[serde(default)]
+    app: Value,
+    #[serde(default)]
+    check_suite: Value,
+    check_suite_id: Option<i64>,
+}
+
+impl Run {
+    fn outcome(&self) -> Option<&str> {
+        self.conclusion.as_deref().or(self.state.as_deref()).or(self.status.as_deref())
+    }
+
+    fn line(&self) -> String {
+        let said = self.description.as_deref().or(self.output["title"].as_str()).unwrap_or_default();
+        let parts = [self.name.as_deref(), self.outcome(), Some(said), self.html_url.as_deref()];
+        Vec::from_iter(parts.into_iter().flatten().map(|part| headline(part, 300)).filter(|part| !part.is_empty()))
+            .join(": ")
+    }
+}
+
+/// Oldest first. A kind that the credential may not read counts as having none.
+async fn failures(api: Repo<'_>, commit: &str) -> Result<Vec<Run>, Fault> {
+    let commit = encode(commit);
+    let mut lists = vec![(format!("/commits/{commit}/status"), "/statuses")];
+    if !api.is_gitea() {
+        lists.push((format!("/commits/{commit}/check-runs"), "/check_runs"));
+        lists.push((format!("/actions/runs?head_sha={commit}"), "/workflow_runs"));
+    }
+    let mut runs: Vec<Run> = Vec::new();
+    for (route, pointer) in lists {
+        runs.extend(unless_refused(api.list_under(&route, pointer).await)?.unwrap_or_default());
+    }
+    // A workflow run speaks for itself only where it has no jobs that do.
+    runs.retain(|run| is_failure(run.outcome()));
+    let told = Vec::from_iter(runs.iter().filter_map(|run| run.check_suite["id"].as_i64()));
+    runs.retain(|run| run.check_suite_id.is_none_or(|suite| !told.contains(&suite)));
+    runs.sort_by_key(|run| (run.updated_at, run.id));
+    Ok(runs)
+}
+
+/// What the service itself says of a commit, which is the event's address.
+pub fn about_commit(key: String, thread: String, kind: &str, commit: &str, text: String) -> Event {
+    let event = Event::message(key, thread, "ci".into(), text);
+    Event { sender: Sender::Service, kind: kind.into(), address: Some(commit.into()), ..event }
+}
+
+fn summary(place: &str, commit: &str, runs: &[Run]) -> String {
+    let lines: String = runs.iter().take(LISTED_FAILURES).map(|run| format!("\n- {}", run.line())).collect();
+    format!("CI failed on {place} at {commit:.12}, in {} check(s):{lines}", runs.len())
+}
+
+/// One trigger for all that has failed so far, and another when more has.
+pub async fn of_pull(github: &GitHub, port: &Port, repo: &Repository, number: i64, head: &str) -> Result<(), Fault> {
+    let path = repo.path();
+    let runs = failures(github.api.repo(&path), head).await?;
+    let Some(newest) = runs.last() else { return Ok(()) };
+    let (thread, text) = (thread_key(&path, number), summary(&format!("#{number}"), head, &runs));
+    let event = about_commit(format!("{thread} ci {head} {}", newest.id), thread, CI_FAILED, head, text);
+    github.receive(port, repo, event).await.map(drop)
+}
+
+/// None in an empty repository.
+pub async fn default_head(api: Repo<'_>, repo: &Repository) -> Result<Option<(String, String)>, Fault> {
+    let Some(branch) = repo.default_branch.clone() else { return Ok(None) };
+    let found: Option<Value> = unless_refused(api.get(&format!("/branches/{}", encode(&branch))).await)?;
+    let field = if api.is_gitea() { "id" } else { "sha" };
+    Ok(found.and_then(|found| Some((branch, found["commit"][field].as_str()?.into()))))
+}
+
+/// One trigger for a red head, unless it was red before the repository was first watched.
+pub async fn of_default_branch(github: &GitHub, port: &Port, repo: &Repository, start: Time) -> Result<(), Fault> {
+    let path = repo.path();
+    let api = github.api.repo(&path);
+    let Some((branch, head)) = default_head(api, repo).await? else { return Ok(()) };
+    let runs = failures(api, &head).await?;
+    if runs.last().is_none_or(|newest| newest.updated_at.is_some_and(|time| time < start)) {
+        return Ok(());
+    }
+    let text = summary(&format!("the default branch {branch}"), &head, &runs);
+    let event =
+        about_commit(format!("{path} ci {head}"), branch_key(&path, &branch), DEFAULT_BRANCH_FAILED, &head, text);
+    github.receive(port, repo, event).await.map(drop)
+}
+
+/// A webhook has said that `commit` failed. Whose head it is, if anyone's, is for the service to say now.
+pub async fn after_failure(github: &GitHub, port: &Port, repo: &Repository, commit: &str) -> Result<(), Fault> {
+    let path = repo.path();
+    let numbers = pulls::at_commit(&mut *port.brain.db.conn().await?, port.name(), &path, commit).await?;
+    for &number in &numbers {
+        sync::pull_request(github, port, repo, number).await?;
+    }
+    if numbers.is_empty() && github.paths(port).await?.contains(&path) {
+        of_default_branch(github, port, repo, Since::of(port, &path).await?.start).await?;
+    }
+    Ok(())
+}
+
+/// Each failure of a commit, with the failing part of its log.
+pub async fn report(api: Repo<'_>, commit: &str) -> Result<String, Fault> {
+    let runs = failures(api, commit).await?;
+    let mut text = format!("{} check(s) have failed on {commit:.12}.", runs.len());
+    for (place, run) in runs.iter().enumerate().take(LISTED_FAILURES) {
+        text += &format!("\n\n## {}", run.line());
+        for said in [&run.output["summary"], &run.output["text"]].into_iter().filter_map(Value::as_str) {
+            text += &format!("\n{}", clip(&visible(said), 3000));
+        }
+        if run.output["annotations_count"].as_i64() > Some(0) && place < LOGS {
+            let notes = unless_refused(api.get::<Vec<Value>>(&format!("/check-runs/{}/annotations", run.id)).await)?;
+            for note in notes.iter().flatten() {
+                let [file, said] = ["path", "message"].map(|field| clip(note[field].as_str().unwrap_or_default(), 500));
+                text += &format!("\n{file}:{}: {said}", note["start_line"]);
+            }
+        }
+        if run.app["slug"] == "github-actions" && place < LOGS {
+            text += &match log(api, run.id).await {
+                Ok(log) => format!("\n{}", failing_part(&log)),
+                Err(fault) => format!("\nIts log cannot be read: {}", fault.line()),
+            };
+        }
+    }
+    Ok(text)
+}
+
+async fn log(api: Repo<'_>, job: i64) -> Result<String, Fault> {
+    let reply = api.request(Method::GET, &format!("/actions/jobs/{job}/logs"), None).await?.ok()?;
+    let Some(url) = reply.location else { return Ok(text::from_bytes(&reply.body)) };
+    let (mut response, mut end) = (http::download(&api.api.http, url, None).await?, Vec::new());
+    while let Some(chunk) = response.chunk().await? {
+        end.extend_from_slice(&chunk);
+        if end.len() > 2 * LOG_BYTES {
+            end.drain(..end.len() - LOG_BYTES);
+        }
+    }
+    Ok(text::from_bytes(&end))
+}
+
+/// What leads up to the first error that the runner marked, or else the end.
+fn failing_part(log: &str) -> String {
+    static NOISE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?m)^\u{feff}?\d{4}-\d\d-\d\dT[\d:.]+Z ?|\x1b\[[0-9;]*[A-Za-z]").expect("valid"));
+    let log = NOISE.replace_all(log, "");
+    let lines = Vec::from_iter(log.lines());
+    let is_error = |line: &&str| line.starts_with("##[error]");
+    let (start, end) = match lines.iter().position(is_error) {
+        Some(first) => {
+            let last = lines.iter().take(first + LINES_BEFORE_ERROR).rposition(is_error).unwrap_or(first);
+            (first.saturating_sub(LINES_BEFORE_ERROR), last + 1)
+        }
+        None => (lines.len().saturating_sub(LINES_BEFORE_ERROR), lines.len()),
+    };
+    let part = Vec::from_iter(lines[start..end].iter().map(|line| clip(line, 400))).join("\n");
+    let part = &part[part.ceil_char_boundary(part.len().saturating_sub(EXCERPT_CHARS))..];
+    format!("Its log, up to line {end} of {}:\n{part}", lines.len())
+}
