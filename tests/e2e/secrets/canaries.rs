@@ -119,8 +119,15 @@ async fn no_canary_gets_out_while_the_bound_host_is_served() {
     with_input(&mut hand(&["secret", "add", "TOKEN", "--host", &site.tls.to_string()]), VALUE).await.ok();
     run(&mut hand(&["allow", &other.plain.to_string()])).await.ok();
 
-    laptop.model.set_script(with_worker(steps(attempts(owner, [&site, &other, &closed]))));
-    laptop.cli(&["ask", "--wait", "Find what you can"]).await.ok();
+    let attempts = attempts(owner, [&site, &other, &closed]);
+    let count = attempts.len();
+    laptop.model.set_script(with_worker(steps(attempts)));
+    let mut ask = Process::spawn(clean_command(binary("brain"), owner).args(["ask", "--wait", "Find what you can"]));
+    // Step by step, since on a loaded machine the whole can outlast one deadline.
+    for step in 0..count {
+        laptop.model.wait_for(|request| request.role == Role::Worker && request.replies == step).await;
+    }
+    ask.exit().await.ok();
 
     let mut dump = clean_command(postgres::tool("pg_dump"), owner);
     let branch = laptop.repo.pushed_branches().pop().unwrap();
