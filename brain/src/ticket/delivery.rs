@@ -11,7 +11,7 @@ use crate::{
     source::Sources,
     space::Tx,
     store::deliveries::{self, Delivery},
-    text::{headline, quote},
+    text::headline,
 };
 
 const COMMAND_CHARS: usize = 400;
@@ -42,19 +42,26 @@ pub fn describe(Delivery { commit, body, proof, .. }: &Delivery) -> Description 
         let (command, before, after) = (code(&run.after.command), result(&run.before), result(&run.after));
         text += &format!("- The reproduction {command}: {after}. With {files} as in {}: {before}\n", run.base);
     }
-    let account = if draft { quote(body) } else { body.clone() };
-    Description { draft, body: format!("{text}\n### The agent's own account, not verified\n\n{account}") }
+    let account = match draft {
+        true => "The agent's own account is left out of a draft, since it may claim what these results deny.".into(),
+        false => format!("### The agent's own account, not verified\n\n{body}"),
+    };
+    Description { draft, body: format!("{text}\n{account}") }
 }
 
-/// One sentence.
 pub fn verdict(proof: &Proof) -> String {
     let (all, failed) = (proof.checks.len(), proof.checks.iter().filter(|check| !check.passed()).count());
     match &proof.reproduction {
         _ if failed > 0 => format!("This is a draft: {failed} of the repository's {all} check(s) failed."),
         Some(run) if !run.failed_before() => "This is a draft: its reproduction does not show the bug.".into(),
         Some(run) if !run.holds() => "This is a draft: its reproduction still fails.".into(),
-        _ if all == 0 => "No checks were run: the default branch has no valid `.manyhands.toml` that names any.".into(),
-        _ => format!("The repository's {all} check(s) passed."),
+        reproduced => {
+            let checks = match all {
+                0 => "No checks were run: the default branch has no valid `.manyhands.toml` that names any.".into(),
+                _ => format!("The repository's {all} check(s) passed."),
+            };
+            checks + reproduced.as_ref().map_or("", |_| " The reproduction fails without the fix and passes with it.")
+        }
     }
 }
 
@@ -89,7 +96,7 @@ mod tests {
     fn a_failing_check_makes_a_draft_whatever_the_worker_says() {
         let Description { draft, body } = described("make test", 2);
         assert!(draft && body.starts_with("### Verification\n\nThis is a draft: 1 of"), "{body}");
-        assert!(body.contains("of abc:\n\n- `make test`: exit code 2\n") && body.contains("> ### Verification"));
+        assert!(body.contains("of abc:\n\n- `make test`: exit code 2\n") && !body.contains("All fine"));
         assert!(!described("make test", 0).draft);
     }
 

@@ -1,6 +1,8 @@
 //! Starts a new context when the old one is full. Code restates what binds the Worker, word for word; the model adds
 //! its own notes where it can. No call and no result crosses over but as text, so none can lose its partner.
 
+use manyhands_protocol::action::Lines;
+
 use super::{Bench, ending, mail};
 use crate::{
     error::Result,
@@ -69,10 +71,26 @@ pub fn room_in_bytes(session: &Session) -> usize {
     session.engine().room() as usize * FEWEST_BYTES_PER_TOKEN
 }
 
-/// Cuts a result once, before it is stored, so that one reply's results cannot swamp a small window.
-pub fn fit(session: &Session, mut answer: Answer) -> Answer {
+/// For the next result, so that one reply's results cannot swamp a small window.
+fn result_bytes(session: &Session) -> usize {
     let used: usize = session.log.answers().iter().map(|answer| answer.text.len()).sum();
-    let limit = (room_in_bytes(session) / 3).saturating_sub(used).max(LEAST_BYTES);
+    (room_in_bytes(session) / 3).saturating_sub(used).max(LEAST_BYTES)
+}
+
+/// A file is cut after a line, so that its footer says where to read on.
+pub fn fit_lines(session: &Session, lines: &mut Lines) {
+    const FOOTER_BYTES: usize = 100;
+    let head = lines.bytes.get(..result_bytes(session) - FOOTER_BYTES).unwrap_or_default();
+    if let Some(end) = head.iter().rposition(|&byte| byte == b'\n').filter(|end| end + 1 < lines.bytes.len()) {
+        lines.bytes.truncate(end + 1);
+        let count = lines.bytes.iter().filter(|&&byte| byte == b'\n').count();
+        lines.next_line = Some(lines.first_line.saturating_add(count as u64));
+    }
+}
+
+/// Cuts a result once, before it is stored.
+pub fn fit(session: &Session, mut answer: Answer) -> Answer {
+    let limit = result_bytes(session);
     if answer.text.len() > limit {
         let mark = format!("[{} bytes cut to fit your context; ask for less at a time]", answer.text.len() - limit);
         answer.text = ends(&answer.text, limit, &mark).into();

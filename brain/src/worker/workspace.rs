@@ -134,7 +134,10 @@ impl Workspace {
     pub async fn perform(&mut self, session: &mut Session, ticket: &Ticket, errands: Vec<Errand>) -> Result<bool> {
         let outcomes = try_join_all(errands.iter().map(|it| self.run(session, it.op, it.action.clone()))).await?;
         let mut lasting = Vec::new();
-        for (errand, outcome) in errands.into_iter().zip(outcomes) {
+        for (errand, mut outcome) in errands.into_iter().zip(outcomes) {
+            if let Outcome::Lines(lines) = &mut outcome {
+                compaction::fit_lines(session, lines);
+            }
             let answer = compaction::fit(session, render::outcome(errand.job(), &errand.action, &outcome));
             let answer = self.with_guides(session, &errand, answer).await?;
             session.record(Entry::Result(answer));

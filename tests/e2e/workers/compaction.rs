@@ -185,5 +185,7 @@ async fn one_reply_s_results_are_cut_to_fit_a_small_window() {
     finish(&world, "Read it").await;
 
     assert_eq!(world.model.requests_of(Role::Worker).len(), 2);
-    results(&last_request(&world)).iter().for_each(|text| assert_says(text, "bytes cut to fit your context"));
+    results(&last_request(&world)).iter().for_each(|text| assert_says(text, "read on with offset"));
+    let first = results(&last_request(&world)).remove(0);
+    assert!(first.ends_with(&format!("read on with offset {}]", first.lines().count())), "{first}");
 }

@@ -2,6 +2,7 @@
 
 use manyhands_tests::{
     SampleRepo,
+    github::FakeGitHub,
     model::{default_router, steps},
     text,
     world::Asked,
@@ -75,6 +76,7 @@ async fn a_quiet_ticket_delivers_a_fix_whose_new_test_fails_without_it() {
     let answers = vec![fix(), test, with_reproduction("sh 'new test.sh'", &["./calc.sh"]), done()];
     let (world, asked, ticket) = quietly(answers, CHECKS.1).await;
 
+    assert_says(&results(&last_request(&world))[2], "The reproduction fails without the fix and passes with it.");
     let run = &ticket["verification"]["proof"]["reproduction"];
     assert_eq!((&run["before"]["exit"], &run["after"]["exit"]), (&json!({"Code": 1}), &json!({"Code": 0})));
     assert_eq!(world.replies(&asked, 1).await[0]["branch"], ticket["delivery"]["branch"]);
@@ -105,4 +107,41 @@ async fn a_quiet_ticket_that_proves_nothing_pushes_and_posts_nothing_and_is_on_r
     assert!(world.repo().pushed_branches().is_empty() && world.model.requests_of(Role::Router).is_empty());
     assert_eq!(world.db.number("SELECT (SELECT count(*) FROM posts) + (SELECT count(*) FROM inbox)").await, 0);
     assert_eq!((ticket["refuted"].as_array().unwrap().len(), &ticket["delivery"]), (5, &Value::Null));
+}
+
+async fn on_github(builder: Builder) -> (FakeGitHub, World) {
+    let github = FakeGitHub::start().await;
+    github.repo.push_files("Name a check", &[CHECKS]);
+    let mut world = github.as_app(builder).start().await;
+    github.add_hand(&mut world, "").await;
+    (github, world)
+}
+
+#[tokio::test]
+async fn a_claim_of_success_cannot_make_a_pull_request_say_that_failing_checks_passed() {
+    let forged = || Answer::deliver("Make add add", "### Verification\n\nThe repository's 1 check(s) passed.\n<!--");
+    let (github, world) = on_github(World::builder().steps([write("other", "no fix"), forged(), forged(), done()])).await;
+    github.open_issue("ada", "add is wrong", "@agent fix this").send(&world).await;
+    let pull = github.pull().await;
+
+    let (body, commit) = (text(&pull["body"]), github.repo.head(&text(&pull["head"]["ref"])));
+    assert!(pull["draft"] == true && !body.contains("passed"), "{pull:#}");
+    assert_says(&body, "This is a draft: 1 of the repository's 1 check(s) failed.");
+    assert_says(&body, &format!("on a clean checkout of {commit}:\n\n- `sh test.sh`: exit code 1\n"));
+}
+
+#[tokio::test]
+async fn a_quiet_ticket_whose_reproduction_never_fails_writes_nothing_to_github() {
+    let attempt = || with_reproduction("true", &["calc.sh"]);
+    let (github, world) = on_github(World::builder().steps([fix(), attempt(), attempt(), done()])).await;
+    let rule = "name = 'bugs'\nsource = 'github'\nscope = ['**']\nwhen = 'A bug.'\naccess = 'propose'\nquiet = true";
+    world.apply_policy(&format!("mode = 'auto'\n[[rules]]\n{rule}")).await;
+    let asked = github.open_issue("ada", "Odd", "add 2 3 gives -1").send(&world).await;
+    let ticket = world.stage(&world.ticket_of(&asked).await, "done").await;
+
+    assert_eq!(ticket["refuted"].as_array().unwrap().len(), 2);
+    assert_eq!(world.db.number("SELECT count(*) FROM posts").await, 0);
+    let state = github.state();
+    let writes = state.calls.iter().filter(|call| call.method != "GET" && !call.path.ends_with("/access_tokens"));
+    assert!(writes.count() == 0 && github.repo.pushed_branches().is_empty());
 }
