@@ -39,8 +39,14 @@ async fn offer(lab: &Lab<'_>, repos: BTreeSet<String>) -> Result<()> {
     let (key, conn) = (SecretKey::generate().public().fingerprint(), &mut *lab.brain.db.conn().await?);
     machines::enrol(conn, key, "laptop", enrollment::MAX_PENDING, enrollment::PENDING_EXPIRY_S).await?;
     let machine = enrollment::approve(conn, key, None).await?;
-    let offer =
-        Offer { repos: Vec::from_iter(repos), slots: 1, confined: true, unavailable: None, platform: String::new() };
+    let offer = Offer {
+        repos: Vec::from_iter(repos),
+        slots: 1,
+        confined: true,
+        unavailable: None,
+        platform: String::new(),
+        remotes: Default::default(),
+    };
     let epoch =
         machines::set_offer(conn, machine, lab.brain.id, None, &offer).await?.context("it was just approved")?;
     Ok(machines::disconnect(conn, machine, epoch).await?)

@@ -79,7 +79,9 @@ impl Bench {
     fn plan(&self, session: &Session, call: &Call, op: i64) -> Result<(WorkerTool, Option<Errand>)> {
         let tool: WorkerTool = parse(call, &session.log)?;
         if !tool.is_independent() && session.log.answers().iter().any(|answer| answer.holds_up) {
-            refuse!("not run, because an earlier command in this reply still runs. Call this again once that has ended, or now if it does not depend on it");
+            refuse!(
+                "not run, because an earlier command in this reply still runs. Call this again once that has ended, or now if it does not depend on it"
+            );
         }
         match tool {
             WorkerTool::Deliver { .. } | WorkerTool::HandBack { .. } if self.team.me().is_some() => {
