@@ -15,6 +15,8 @@ use crate::{
     hints::Hints,
     ids::{ReplicaId, SpaceId},
     link::Links,
+    live::Live,
+    people::provider::Provider,
     policy::Policy,
     session::{Engines, Persona},
     source::Sources,
@@ -31,6 +33,8 @@ pub struct Brain {
     pub hints: Arc<Hints>,
     pub links: Links,
     pub sources: Sources,
+    pub providers: Vec<Provider>,
+    pub live: Live,
     pub engines: Engines,
     router: Persona,
     assessor: Persona,
@@ -59,6 +63,8 @@ impl Brain {
             subagent: persona(RoleName::Subagent, team::PROMPT, team::tools(), &models.subagent)?,
             engines,
             sources: config.sources,
+            providers: config.providers,
+            live: Live::default(),
             policies: Mutex::default(),
         })
     }

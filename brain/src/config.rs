@@ -12,6 +12,7 @@ use serde::Deserialize;
 use crate::{
     model::catalogue::{self, Catalogue},
     money::Prices,
+    people::provider::{self, Provider},
     settings,
     source::Sources,
 };
@@ -38,6 +39,7 @@ pub struct Config {
     pub prompts: Option<PathBuf>,
     pub prices: HashMap<String, Prices>,
     pub sources: Sources,
+    pub providers: Vec<Provider>,
 }
 
 #[derive(Default, Deserialize)]
@@ -52,6 +54,7 @@ struct File {
     models: BTreeMap<String, catalogue::Named>,
     prices: HashMap<String, Prices>,
     sources: BTreeMap<String, toml::Table>,
+    sign_in: BTreeMap<String, toml::Table>,
 }
 
 #[derive(Default, Deserialize)]
@@ -97,6 +100,7 @@ impl Config {
         }
         let ca_file = path("BRAIN_CA_FILE", file.ca_file);
         Ok(Self {
+            providers: provider::configure(file.sign_in, folder, ca_file.as_deref(), &env)?,
             sources: Sources::configure(file.sources, folder, ca_file.as_deref(), &env)?,
             listen: env("BRAIN_LISTEN").or(file.listen).map_or(DEFAULT_LISTEN.into(), |listen| listen.trim().into()),
             public_url: env("BRAIN_PUBLIC_URL").or(file.public_url).map(|url| url.parse()).transpose()?,

@@ -1,6 +1,7 @@
 //! Which keys may work.
 
 use manyhands_protocol::key::Fingerprint;
+use sqlx::Connection;
 
 use crate::{
     brain::Brain,
@@ -9,7 +10,7 @@ use crate::{
     ids::{self, MachineId},
     outbox,
     states::{Purpose, Stage},
-    store::{Conn, machines, tickets},
+    store::{Conn, audit::Actor, machines, tickets},
     ticket,
 };
 
@@ -18,18 +19,26 @@ pub const MAX_PENDING: i64 = 200;
 pub const PENDING_EXPIRY_S: f64 = 24.0 * 3600.0;
 
 /// Without an owner the machine is shared.
-pub async fn approve(conn: &mut Conn, key: Fingerprint, owner: Option<&str>) -> Result<MachineId> {
+pub async fn approve(conn: &mut Conn, actor: Actor<'_>, key: Fingerprint, owner: Option<&str>) -> Result<MachineId> {
     let owner = owner.map(ids::name).transpose().map_err(Error::Refused)?;
-    machines::approve(conn, key, owner.as_deref(), PENDING_EXPIRY_S).await?.ok_or_else(|| {
+    let mut db = conn.begin().await?;
+    let machine = machines::approve(&mut db, key, owner.as_deref(), PENDING_EXPIRY_S).await?.ok_or_else(|| {
         Error::NotFound(format!(
             "{key} is not waiting for approval: it is mistyped, has expired or was revoked. See `brain machines`"
         ))
-    })
+    })?;
+    let whose = owner.map_or("shared".into(), |owner| format!("{owner}'s"));
+    actor.everywhere().did(&mut db, "machine.approved", machine, &format!("as {whose}, with the key {key}")).await?;
+    db.commit().await?;
+    Ok(machine)
 }
 
 /// For good: the machine must join with a new key. Its socket closes, and its tickets end.
-pub async fn revoke(brain: &Brain, key: Fingerprint) -> Result<MachineId> {
-    let machine = machines::revoke(&mut *brain.db.conn().await?, key).await?.ok_or_else(|| not_found(key))?;
+pub async fn revoke(brain: &Brain, actor: Actor<'_>, key: Fingerprint) -> Result<MachineId> {
+    let mut db = brain.db.begin().await?;
+    let machine = machines::revoke(&mut db, key).await?.ok_or_else(|| not_found(key))?;
+    actor.everywhere().did(&mut db, "machine.revoked", machine, &format!("with the key {key}")).await?;
+    db.commit().await?;
     brain.hints.raise(Hint::Control);
     end_stranded_tickets(brain).await?;
     Ok(machine)

@@ -17,6 +17,10 @@ pub struct Amount {
 }
 
 impl Amount {
+    pub fn money(self) -> f64 {
+        self.micros as f64 / 1e6
+    }
+
     pub fn covers(self, other: Self) -> bool {
         self.tokens >= other.tokens && self.micros >= other.micros
     }
@@ -58,7 +62,7 @@ impl Neg for Amount {
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} tokens", self.tokens)?;
-        if self.micros == 0 { Ok(()) } else { write!(f, " ({:.2} in money)", self.micros as f64 / 1e6) }
+        if self.micros == 0 { Ok(()) } else { write!(f, " ({:.2} in money)", self.money()) }
     }
 }
 

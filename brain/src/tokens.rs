@@ -1,13 +1,16 @@
-//! Bearer tokens. They are random enough that a plain hash is safe to store.
+//! Bearer tokens, of which only hashes are stored.
 
 use sha2::{Digest, Sha256};
+use sqlx::Connection;
 
 use crate::{
     error::{Error, Result, not_found},
     ids::{self, SpaceId},
     states::TokenRole,
     store::{
-        Conn, spaces,
+        Conn,
+        audit::Actor,
+        sign_ins, spaces,
         tokens::{self, Holder},
     },
 };
@@ -19,12 +22,34 @@ pub async fn space_named(conn: &mut Conn, name: &str) -> Result<SpaceId> {
     spaces::by_name(conn, &name).await?.ok_or_else(|| not_found(format!("the space `{name}`")))
 }
 
+/// Tokens are made by whoever can reach the database, and the audit log can say no more of them.
+pub const DATABASE_USER: Actor = Actor { name: "(database)", space: None };
+
+/// It is random enough for a plain hash, and has the shape that is masked in messages.
+pub fn secret() -> String {
+    format!("mh_token_{}", hex::encode(manyhands_protocol::random_bytes::<24>()))
+}
+
 pub async fn create(conn: &mut Conn, name: &str, role: TokenRole, space: &str) -> Result<String> {
     let holder =
         Holder { name: ids::name(name).map_err(Error::Refused)?, role, space: space_named(conn, space).await? };
-    let token = format!("mh_token_{}", hex::encode(manyhands_protocol::random_bytes::<24>()));
-    tokens::insert(conn, &Sha256::digest(&token), &holder).await?;
+    let (token, mut db) = (secret(), conn.begin().await?);
+    tokens::insert(&mut db, &Sha256::digest(&token), &holder).await?;
+    DATABASE_USER.did(&mut db, "token.created", &holder.name, &format!("as {role} in {space}")).await?;
+    db.commit().await?;
     Ok(token)
+}
+
+/// Also signs their browsers out, since a stolen token could have signed one in. Returns how many tokens there were.
+pub async fn revoke(conn: &mut Conn, name: &str) -> Result<u64> {
+    let mut db = conn.begin().await?;
+    let count = tokens::delete(&mut db, name).await?;
+    if count > 0 {
+        sign_ins::end_all(&mut db, name).await?;
+        DATABASE_USER.did(&mut db, "token.revoked", name, &format!("{count} token(s)")).await?;
+    }
+    db.commit().await?;
+    Ok(count)
 }
 
 pub async fn holder(conn: &mut Conn, token: &str) -> Result<Option<Holder>> {

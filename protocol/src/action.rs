@@ -213,4 +213,6 @@ pub struct Delivered {
     pub added: u32,
     pub removed: u32,
     pub proof: Proof,
+    /// As `git diff` prints it, for people to read. Past `limits::PATCH_BYTES`, a last line says that it was cut.
+    pub patch: String,
 }

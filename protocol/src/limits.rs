@@ -14,6 +14,8 @@ pub const EXCERPT_HEAD_BYTES: usize = 8 << 10;
 pub const EXCERPT_TAIL_BYTES: usize = 16 << 10;
 /// The most that one read of a file or of a command's output returns.
 pub const PAGE_BYTES: usize = 48 << 10;
+/// How much of its diff a delivery carries.
+pub const PATCH_BYTES: usize = 256 << 10;
 /// The largest picture. In base64 it has the 5 MB that providers take.
 pub const IMAGE_BYTES: usize = 3_750_000;
 

@@ -91,6 +91,7 @@ fn from_hand() -> Vec<(&'static str, FromHand)> {
         added: 2,
         removed: 3,
         proof: proof.clone(),
+        patch: "patch".into(),
     };
     vec![
         ("offer", FromHand::Offer(offer)),

@@ -3,6 +3,7 @@
 //! Each subject gives one JSON object. Ours use the peers' names for the same figures.
 
 mod commands;
+mod panel;
 mod steps;
 mod table;
 
@@ -15,6 +16,9 @@ use serde_json::{Value, json};
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let peers = std::env::args().nth(1);
+    if peers.as_deref() == Some("--panel") {
+        return panel::measure().await;
+    }
     let peer = |name| peers.as_deref().map_or(Ok(Value::Null), |script| measure_peer(script, name));
     let load = std::fs::read_to_string("/proc/loadavg")?;
 

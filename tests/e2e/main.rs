@@ -13,6 +13,7 @@ mod link;
 mod main_job;
 #[macro_use]
 mod models;
+mod panel;
 mod secrets;
 mod tls;
 mod up;

@@ -303,3 +303,15 @@ async fn the_quick_start_with_a_model_becomes_brain_up() {
     laptop.fix().await;
     assert!(!up.terminate().await.ok().contains("DEMONSTRATION"));
 }
+
+#[tokio::test]
+async fn it_prints_a_link_that_signs_one_browser_in() {
+    let laptop = Laptop::new().await;
+    let mut up = laptop.up(&[]).await;
+    let (url, code) = (up.says(READY).await, up.says("/sign-in#").await);
+    let client = manyhands_tests::world::Client::new(&url, "", None);
+    for status in [200, 401] {
+        client.post("/api/sign-in", serde_json::json!({"code": code})).await.expect(status);
+    }
+    up.terminate().await.ok();
+}

@@ -2,10 +2,12 @@
 //!
 //! Helpers panic when they fail, as a test would, and say what they were waiting for.
 
+pub mod browser;
 pub mod chat;
 pub mod gitea;
 pub mod github;
 pub mod hand;
+pub mod identity;
 pub mod mail;
 pub mod postgres;
 pub mod process;
@@ -16,6 +18,8 @@ pub mod tls;
 pub mod wait;
 pub mod world;
 
+pub use browser::Browser;
+pub use identity::IdentityProvider;
 pub use postgres::Database;
 pub use process::{Output, Process, binary, clean_command, run};
 pub use proxy::Proxy;

@@ -67,8 +67,12 @@ impl TestCa {
 
 /// An HTTP client that uses no proxy and trusts no authority but `ca`.
 pub fn http_client(ca: Option<&TestCa>) -> reqwest::Client {
+    http_builder(ca).build().expect("an HTTP client")
+}
+
+pub fn http_builder(ca: Option<&TestCa>) -> reqwest::ClientBuilder {
     let tls = ca.map_or_else(|| trusting(RootCertStore::empty()), TestCa::client_config);
-    reqwest::Client::builder().no_proxy().tls_backend_preconfigured(tls).build().expect("an HTTP client")
+    reqwest::Client::builder().no_proxy().tls_backend_preconfigured(tls)
 }
 
 fn trusting(roots: RootCertStore) -> ClientConfig {

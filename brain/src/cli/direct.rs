@@ -83,7 +83,7 @@ pub async fn token(action: Token) -> anyhow::Result<()> {
         }
         Token::Revoke { name } => {
             let name = ids::name(&name).map_err(anyhow::Error::msg)?;
-            let count = store::tokens::delete(&mut conn, &name).await?;
+            let count = tokens::revoke(&mut conn, &name).await?;
             ensure!(count > 0, "{name} holds no token; see `brain token list`");
             format!("Revoked {count} token(s) of {name}.")
         }

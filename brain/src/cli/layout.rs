@@ -48,6 +48,7 @@ pub fn table(rows: &Value, columns: &[(&str, &str)], if_empty: &str) -> String {
 pub fn outline(object: &Value) -> String {
     let indent = |text: &str| text.trim_end().replace('\n', "\n  ");
     let line = |(name, value): (&String, &Value)| match value {
+        Value::Number(micros) if name == "micros" => Some(format!("money: {:.2}", micros.as_f64()? / 1e6)),
         Value::Object(_) => Some(format!("{name}:\n  {}", indent(&outline(value)))),
         Value::Array(rows) if rows.iter().any(Value::is_object) => Some(format!(
             "{name}:\n{}",

@@ -9,6 +9,7 @@ mod doctor;
 mod eval;
 mod keeping;
 mod layout;
+mod people;
 mod policy;
 mod up;
 mod work;
@@ -104,6 +105,24 @@ enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// List, add and remove people, link their accounts, and print sign-in links for the panel
+    People {
+        #[command(subcommand)]
+        action: Option<people::People>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Show or replace the team's own instructions for the Router or for Workers
+    Prompt(people::Prompt),
+    /// Show what got done and what it cost, by day, person and repository
+    Usage {
+        #[arg(long, default_value_t = 7, value_name = "NUMBER")]
+        days: u16,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// List who changed or approved what, newest first
+    Audit(work::Page),
     /// List and create spaces
     Spaces {
         #[command(subcommand)]
@@ -151,6 +170,10 @@ impl Cli {
             Command::Decisions { action, outcome, page } => policy::decisions(action, outcome, page).await,
             Command::Memory { action, options } => keeping::memory(action, options).await,
             Command::Schedules { action, options } => keeping::schedules(action, options).await,
+            Command::People { action, options } => people::people(action, options).await,
+            Command::Prompt(prompt) => people::prompt(prompt).await,
+            Command::Usage { days, options } => people::usage(days, options).await,
+            Command::Audit(page) => people::audit(page).await,
             Command::Spaces { action, options } => admin::spaces(action, options).await,
             Command::Pause(options) => admin::pause(true, options).await,
             Command::Resume(options) => admin::pause(false, options).await,

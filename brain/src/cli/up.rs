@@ -12,11 +12,13 @@ use crate::{
     enrollment,
     ids::{self, MachineId},
     local::{DataFolder, LocalHand, Postgres, as_typed},
+    people::sign_in,
     serve::{Server, interrupted},
     states::{Enrollment, TokenRole},
     store::{
         Db,
         machines::{self, Machine},
+        sign_ins::SignIn,
     },
     tokens,
 };
@@ -100,13 +102,14 @@ async fn serve(
 
     let working = async {
         keep_token(data, &db).await?;
+        let link = sign_in_link(data, &db, &url).await?;
         let machine = enroll(hand, &db, &url).await?;
         data.write("database-url", database_url)?;
         data.write("url", &url.to_string())?;
         data.mark_latest()?;
         let commands = Commands::of(hand)?;
         let announcing = async {
-            print(&welcome(data, &url, &online(&db, machine).await?, &commands));
+            print(&welcome(data, &url, &link, &online(&db, machine).await?, &commands));
             Ok(())
         };
         tokio::try_join!(hand.keep_running(), announcing).map(drop)
@@ -132,6 +135,13 @@ async fn keep_token(data: &DataFolder, db: &Db) -> Result<()> {
     data.write("token", &tokens::create(&mut conn, &name, TokenRole::Operator, tokens::DEFAULT_SPACE).await?)
 }
 
+async fn sign_in_link(data: &DataFolder, db: &Db, url: &BrainUrl) -> Result<String> {
+    let mut conn = db.conn().await?;
+    let holder = tokens::holder(&mut conn, &data.read("token").unwrap_or_default()).await?;
+    let who = SignIn { name: holder.context("the local token was revoked")?.name, only_space: None };
+    Ok(sign_in::link(&mut conn, url, tokens::DATABASE_USER, &who).await?)
+}
+
 /// Only a new key is approved, so that a machine which was since given an owner does not become shared again.
 async fn enroll(hand: &LocalHand, db: &Db, url: &BrainUrl) -> Result<MachineId> {
     let key = hand.join(&url.to_string()).await?;
@@ -139,7 +149,7 @@ async fn enroll(hand: &LocalHand, db: &Db, url: &BrainUrl) -> Result<MachineId> 
     let known = machines::list(&mut conn, enrollment::PENDING_EXPIRY_S).await?;
     match known.iter().find(|it| it.fingerprint == key.to_string() && it.state == Enrollment::Approved) {
         Some(machine) => Ok(machine.id),
-        None => Ok(enrollment::approve(&mut conn, key, None).await?),
+        None => Ok(enrollment::approve(&mut conn, tokens::DATABASE_USER, key, None).await?),
     }
 }
 
@@ -169,7 +179,13 @@ impl Commands {
     }
 }
 
-fn welcome(data: &DataFolder, url: &BrainUrl, machine: &Machine, Commands { brain, hand }: &Commands) -> String {
+fn welcome(
+    data: &DataFolder,
+    url: &BrainUrl,
+    link: &str,
+    machine: &Machine,
+    Commands { brain, hand }: &Commands,
+) -> String {
     let repos = if machine.repos.is_empty() { "none yet".into() } else { machine.repos.join(", ") };
     let trouble = machine.unavailable.as_ref().map(|why| format!("\nThis machine takes no work yet: {why}\n"));
     format!(
@@ -177,7 +193,9 @@ fn welcome(data: &DataFolder, url: &BrainUrl, machine: &Machine, Commands { brai
   Repositories: {repos}
   Data, with your token: {data}
 {trouble}
-In another terminal, ask for work:
+Open the panel with this link, which works once (`{brain} people link` prints another):
+  {link}
+Or ask for work in another terminal:
   {brain} ask --wait \"Fix the failing test\"
 To offer another repository:
   {hand} repo add PATH

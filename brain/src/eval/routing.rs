@@ -38,7 +38,7 @@ pub async fn run(lab: &Lab<'_>, cases: &[Routing]) -> Result<Vec<Run>> {
 async fn offer(lab: &Lab<'_>, repos: BTreeSet<String>) -> Result<()> {
     let (key, conn) = (SecretKey::generate().public().fingerprint(), &mut *lab.brain.db.conn().await?);
     machines::enrol(conn, key, "laptop", enrollment::MAX_PENDING, enrollment::PENDING_EXPIRY_S).await?;
-    let machine = enrollment::approve(conn, key, None).await?;
+    let machine = enrollment::approve(conn, crate::tokens::DATABASE_USER, key, None).await?;
     let offer = Offer {
         repos: Vec::from_iter(repos),
         slots: 1,

@@ -35,7 +35,7 @@ pub async fn run(lab: &Lab<'_>, cases: &[Work], hand: &mut LocalHand, folder: &P
         let made = make_repo(case, folder.join("repos").join(repo_name(number))).await;
         hand.offer(&made.with_context(|| format!("cannot make the repository of the case `{}`", case.name))?).await?;
     }
-    let id = enrollment::approve(&mut *lab.brain.db.conn().await?, key, None).await?;
+    let id = enrollment::approve(&mut *lab.brain.db.conn().await?, crate::tokens::DATABASE_USER, key, None).await?;
     let measuring = async {
         let online = async || Ok(machines::get(&mut *lab.brain.db.conn().await?, id).await?.filter(|it| it.online));
         let machine = lab.wait_for(online).await?.context("the hand did not connect")?;

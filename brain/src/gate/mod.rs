@@ -4,7 +4,7 @@ mod command;
 pub mod mark;
 mod revision;
 
-pub use command::is_stop;
+pub use command::{Verb, is_stop, parse as parse_command};
 use mark::{Marks, covering, mark};
 
 use crate::{

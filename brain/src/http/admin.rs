@@ -2,32 +2,52 @@
 
 use axum::{Json, extract::State};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Answer, App,
-    extract::{Body, Operator, Person, bad_request},
+    extract::{Body, Caller, Operator, Paging, Person, Query, bad_request},
 };
 use crate::{
     enrollment,
+    error::not_found,
     hints::Hint,
-    ids, policy,
-    states::TokenRole,
-    store::{machines, replicas, spaces},
+    ids,
+    policy::{self, Policy},
+    states::Enrollment,
+    store::{
+        Conn,
+        machines::{self, Machine},
+        replicas,
+        spaces::{self, Space},
+    },
 };
 
 /// A member sees the machines that their tickets can use, with the repositories of their space.
-pub async fn machines(State(brain): App, Person(caller): Person) -> Answer {
-    if caller.role == TokenRole::Operator {
-        let all = machines::list(&mut *brain.db.conn().await?, enrollment::PENDING_EXPIRY_S).await?;
-        return Ok(Json(json!({"machines": all})));
+pub async fn visible_machines(conn: &mut Conn, caller: &Caller, policy: &Policy) -> sqlx::Result<Vec<Machine>> {
+    if caller.is_operator() {
+        return machines::list(conn, enrollment::PENDING_EXPIRY_S).await;
     }
-    let mut tx = brain.begin(caller.space).await?;
-    let person = caller.person(&tx);
-    let mut usable = machines::usable_by(&mut tx, Some(&person)).await?;
-    usable.iter_mut().for_each(|machine| machine.repos.retain(|repo| tx.policy.permits(Some(&person), repo)));
-    Ok(Json(json!({"machines": usable})))
+    let person = Some(policy.token_holder(&caller.name));
+    let mut usable = machines::usable_by(conn, person).await?;
+    usable.iter_mut().for_each(|machine| machine.repos.retain(|repo| policy.permits(person, repo)));
+    Ok(usable)
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Machines {
+    /// Those that wait for approval first, and the revoked last.
+    pub machines: Vec<Machine>,
+    pub before: Option<i64>,
+}
+
+pub async fn machines(State(brain): App, Person(caller): Person, Query(paging): Query<Paging>) -> Answer<Machines> {
+    let mut conn = brain.db.conn().await?;
+    let policy = caller.policy(&brain, &mut conn).await?;
+    let mut all = visible_machines(&mut conn, &caller, &policy).await?;
+    all.sort_by_key(|machine| (machine.state != Enrollment::Pending, machine.state == Enrollment::Revoked));
+    let (machines, before) = paging.cut(all);
+    Ok(Json(Machines { machines, before }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -39,16 +59,20 @@ pub struct Approval {
     owner: Option<String>,
 }
 
-pub async fn approve(State(brain): App, _: Operator, Body(approval): Body<Approval>) -> Answer {
+pub async fn approve(State(brain): App, Operator(caller): Operator, Body(approval): Body<Approval>) -> Answer<Machine> {
     if approval.shared == approval.owner.is_some() {
         return Err(bad_request("give either `shared` or an `owner`"));
     }
     let mut conn = brain.db.conn().await?;
-    let id =
-        enrollment::approve(&mut conn, approval.fingerprint.parse().map_err(bad_request)?, approval.owner.as_deref())
-            .await?;
+    let id = enrollment::approve(
+        &mut conn,
+        caller.actor(),
+        approval.fingerprint.parse().map_err(bad_request)?,
+        approval.owner.as_deref(),
+    )
+    .await?;
     brain.hints.raise(Hint::Placement);
-    Ok(Json(json!(machines::get(&mut conn, id).await?)))
+    Ok(Json(machines::get(&mut conn, id).await?.ok_or_else(|| not_found(id))?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -57,13 +81,22 @@ pub struct Revocation {
     fingerprint: String,
 }
 
-pub async fn revoke(State(brain): App, _: Operator, Body(revocation): Body<Revocation>) -> Answer {
-    let id = enrollment::revoke(&brain, revocation.fingerprint.parse().map_err(bad_request)?).await?;
-    Ok(Json(json!(machines::get(&mut *brain.db.conn().await?, id).await?)))
+pub async fn revoke(
+    State(brain): App,
+    Operator(caller): Operator,
+    Body(revocation): Body<Revocation>,
+) -> Answer<Machine> {
+    let id = enrollment::revoke(&brain, caller.actor(), revocation.fingerprint.parse().map_err(bad_request)?).await?;
+    Ok(Json(machines::get(&mut *brain.db.conn().await?, id).await?.ok_or_else(|| not_found(id))?))
 }
 
-pub async fn spaces(State(brain): App, _: Operator) -> Answer {
-    Ok(Json(json!({"spaces": spaces::list(&mut *brain.db.conn().await?).await?})))
+#[derive(Serialize, JsonSchema)]
+pub struct Spaces {
+    spaces: Vec<Space>,
+}
+
+pub async fn spaces(State(brain): App, _: Operator) -> Answer<Spaces> {
+    Ok(Json(Spaces { spaces: spaces::list(&mut *brain.db.conn().await?).await? }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -73,25 +106,29 @@ pub struct NewSpace {
 }
 
 /// Machines serve every space, so a new one starts with no repository.
-pub async fn create_space(State(brain): App, Operator(caller): Operator, Body(new): Body<NewSpace>) -> Answer {
+pub async fn create_space(State(brain): App, Operator(caller): Operator, Body(new): Body<NewSpace>) -> Answer<Space> {
     let name = ids::name(&new.name).map_err(bad_request)?;
     let mut db = brain.db.begin().await?;
     let space =
         spaces::create(&mut db, &name).await?.ok_or_else(|| bad_request(format!("the space `{name}` exists")))?;
     let source = format!("# The repositories that this space may use.\nrepos = []\n\n{}", policy::BUILT_IN);
     let version = spaces::add_policy(&mut db, space, &source, &caller.name).await?;
+    caller.actor().everywhere().did(&mut db, "space.created", &name, "").await?;
     db.commit().await?;
-    Ok(Json(json!({"name": name, "policy_version": version})))
+    Ok(Json(Space { id: space, name, policy_version: version }))
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pause {
     paused: bool,
 }
 
-pub async fn pause(State(brain): App, _: Operator, Body(Pause { paused }): Body<Pause>) -> Answer {
-    replicas::set_paused(&mut *brain.db.conn().await?, paused).await?;
+pub async fn pause(State(brain): App, Operator(caller): Operator, Body(pause): Body<Pause>) -> Answer<Pause> {
+    let mut db = brain.db.begin().await?;
+    replicas::set_paused(&mut db, pause.paused).await?;
+    caller.actor().everywhere().did(&mut db, if pause.paused { "work.paused" } else { "work.resumed" }, "", "").await?;
+    db.commit().await?;
     brain.hints.raise(Hint::Sessions);
-    Ok(Json(json!({"paused": paused})))
+    Ok(Json(pause))
 }

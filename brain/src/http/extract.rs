@@ -1,108 +1,20 @@
 //! What a handler takes from a request: who calls, a body, a query and an id. Each refuses in the API's one shape.
 
-use std::{str::FromStr, sync::Arc, time::Duration};
+use std::{str::FromStr, time::Duration};
 
 use axum::{
     extract::{FromRequest, FromRequestParts, Path, Request},
-    http::{StatusCode, header, request::Parts},
+    http::{StatusCode, Uri, request::Parts},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::Failure;
-use crate::{
-    brain::Brain,
-    error::Error,
-    ids::SpaceId,
-    memory::Editor,
-    recall::Viewer,
-    space::Tx,
-    states::TokenRole,
-    text::{self, Text},
-    tokens,
-};
+pub use super::caller::{Caller, Operator, Person};
+use crate::text;
 
 const MAX_BODY_BYTES: usize = 2 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
-
-/// The holder of any token, in the token's space or, for an operator, the one that `?space=` names.
-pub struct Caller {
-    pub name: String,
-    pub role: TokenRole,
-    pub space: SpaceId,
-}
-
-/// An operator or a member.
-pub struct Person(pub Caller);
-
-pub struct Operator(pub Caller);
-
-impl Caller {
-    pub fn viewer(&self) -> Viewer<'static> {
-        if self.role == TokenRole::Operator { Viewer::Operator } else { Viewer::Member(self.space) }
-    }
-
-    pub fn person(&self, tx: &Tx) -> String {
-        tx.policy.token_holder(&self.name).into()
-    }
-
-    pub fn editor<'a>(&self, person: &'a str) -> Editor<'a> {
-        Editor { person, is_operator: self.role == TokenRole::Operator }
-    }
-}
-
-impl FromRequestParts<Arc<Brain>> for Caller {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, brain: &Arc<Brain>) -> Result<Self, Failure> {
-        #[derive(Deserialize)]
-        struct InSpace {
-            space: Option<Text>,
-        }
-        let Query(InSpace { space }) = Query::from_request_parts(parts, brain).await?;
-        let unknown = |why: &str| Failure(StatusCode::UNAUTHORIZED, format!("{why}; `brain token create` makes one"));
-        let header = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let (_, token) = header
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .ok_or_else(|| unknown("send a token as `Authorization: Bearer TOKEN`"))?;
-        let mut conn = brain.db.conn().await?;
-        let holder =
-            tokens::holder(&mut conn, token).await?.ok_or_else(|| unknown("this token is unknown or revoked"))?;
-        let space = match space {
-            None => holder.space,
-            Some(name) => match tokens::space_named(&mut conn, &name).await {
-                named if holder.role == TokenRole::Operator => named?,
-                Ok(named) if named == holder.space => named,
-                _ => return Err(Error::Forbidden("this token is for another space".into()).into()),
-            },
-        };
-        Ok(Self { name: holder.name, role: holder.role, space })
-    }
-}
-
-impl FromRequestParts<Arc<Brain>> for Person {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, brain: &Arc<Brain>) -> Result<Self, Failure> {
-        match Caller::from_request_parts(parts, brain).await? {
-            Caller { role: TokenRole::Source, .. } => {
-                Err(Error::Forbidden("a source token can only post triggers".into()).into())
-            }
-            caller => Ok(Self(caller)),
-        }
-    }
-}
-
-impl FromRequestParts<Arc<Brain>> for Operator {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, brain: &Arc<Brain>) -> Result<Self, Failure> {
-        match Caller::from_request_parts(parts, brain).await? {
-            caller @ Caller { role: TokenRole::Operator, .. } => Ok(Self(caller)),
-            _ => Err(Error::Forbidden("this needs an operator's token".into()).into()),
-        }
-    }
-}
 
 pub async fn read_body(body: axum::body::Body, limit: usize) -> Result<bytes::Bytes, Failure> {
     tokio::time::timeout(BODY_DEADLINE, axum::body::to_bytes(body, limit))
@@ -128,18 +40,24 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
 
 pub struct Query<T>(pub T);
 
+impl<T: DeserializeOwned> Query<T> {
+    pub fn of(uri: &Uri) -> Result<Self, Failure> {
+        axum::extract::Query::try_from_uri(uri).map(|query| Self(query.0)).map_err(bad_request)
+    }
+}
+
 impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
-        axum::extract::Query::try_from_uri(&parts.uri).map(|query| Self(query.0)).map_err(bad_request)
+        Self::of(&parts.uri)
     }
 }
 
 /// The route's one parameter.
 pub struct Id<T>(pub T);
 
-impl<S: Send + Sync, T: FromStr<Err = String>> FromRequestParts<S> for Id<T> {
+impl<S: Send + Sync, T: FromStr<Err: ToString>> FromRequestParts<S> for Id<T> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
@@ -152,11 +70,12 @@ pub fn bad_request(why: impl ToString) -> Failure {
     Failure(StatusCode::BAD_REQUEST, text::clip(&why.to_string(), 500).into())
 }
 
-/// Lists go newest first. `before` comes from the page before.
 #[derive(Deserialize, JsonSchema)]
 pub struct Paging {
+    /// The `before` that the last page gave.
     pub before: Option<i64>,
-    limit: Option<i64>,
+    /// Up to 1,000.
+    pub limit: Option<i64>,
 }
 
 impl Paging {
@@ -164,8 +83,22 @@ impl Paging {
         self.limit.unwrap_or(100).clamp(1, 1000)
     }
 
+    /// History goes newest first, from below this number.
+    pub fn below(&self) -> i64 {
+        self.before.unwrap_or(i64::MAX)
+    }
+
     /// The `before` of the next page, given the numbers on this one.
     pub fn next(&self, numbers: impl ExactSizeIterator<Item = i64>) -> Option<i64> {
-        (numbers.len() as i64 == self.limit()).then(|| numbers.min())?
+        (numbers.len() as i64 >= self.limit()).then(|| numbers.min())?
+    }
+
+    /// For a list that does not grow with history, and so comes whole unless a limit is given. `before` counts what
+    /// is left of it.
+    pub fn cut<T>(&self, mut all: Vec<T>) -> (Vec<T>, Option<i64>) {
+        all.drain(..all.len() - self.below().clamp(0, all.len() as i64) as usize);
+        let left = if self.limit.is_some() { all.len() as i64 - self.limit() } else { 0 };
+        all.truncate(all.len() - left.max(0) as usize);
+        (all, (left > 0).then_some(left))
     }
 }

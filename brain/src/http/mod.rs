@@ -1,20 +1,27 @@
 //! The JSON API and the hands' socket.
 
-mod admin;
-mod extract;
-mod keeping;
+pub mod admin;
+pub mod caller;
+mod events;
+pub mod extract;
+pub mod keeping;
 pub mod listener;
 mod openapi;
-mod policy;
-mod sources;
-mod work;
+pub mod overview;
+pub mod people;
+pub mod policy;
+pub mod sources;
+pub mod texts;
+pub mod tickets;
+pub mod work;
 
 use std::sync::Arc;
 
 use axum::{
     Json, Router,
     extract::{State, WebSocketUpgrade},
-    http::StatusCode,
+    http::{HeaderMap, HeaderValue, StatusCode, Uri},
+    middleware::map_response,
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -22,12 +29,11 @@ use manyhands_protocol::{LINK_PATH, limits};
 use openapi::Api;
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::Value;
 
-use crate::{brain::Brain, error::Error, link, store};
+use crate::{brain::Brain, error::Error, link, panel, source::http::header, store};
 
 pub type App = State<Arc<Brain>>;
-type Answer<T = Value> = Result<Json<T>, Failure>;
+type Answer<T> = Result<Json<T>, Failure>;
 
 #[rustfmt::skip]
 fn api() -> Api {
@@ -35,14 +41,40 @@ fn api() -> Api {
         .route("POST /api/triggers", "Say something to the agent", work::receive)
         .route("GET /api/triggers/{id}/progress", "What is being done about a message", work::progress)
         .route("GET /api/objects/{id}", "Any object, with the ids of its neighbours", work::object)
-        .route("GET /api/tickets", "List tickets", work::tickets)
-        .route("POST /api/tickets/{id}/stop", "Stop a ticket for good", work::stop)
+        .route("GET /api/search", "Find tickets, messages and memories by their words", overview::search)
+        .route("GET /api/overview", "What waits for the caller, what is wrong, and what runs", overview::overview)
+        .route("GET /api/events", "Server-sent events for the space", events::events)
+        .route("GET /api/usage", "Results and spending by day, person and repository", overview::usage)
+        .route("GET /api/tickets", "List tickets", tickets::list)
+        .route("GET /api/tickets/{id}/timeline", "What a ticket has heard, said and pushed", tickets::timeline)
+        .route("GET /api/tickets/{id}/activity", "What a ticket is doing, and its commands' output", tickets::activity)
+        .route("GET /api/tickets/{id}/diff", "A ticket's branch, as last delivered", tickets::diff)
+        .route("POST /api/tickets/{id}/messages", "Steer a ticket, or answer its question", tickets::tell)
+        .route("POST /api/tickets/{id}/stop", "Stop a ticket for good", tickets::stop)
+        .route("POST /api/tickets/{id}/continue", "Go on with a parked ticket", tickets::go_on)
+        .route("POST /api/tickets/{id}/retry", "Try again what was blocked, dropped or stopped", tickets::retry)
+        .route("POST /api/tickets/{id}/dismiss", "Take an ended ticket off the Overview", tickets::dismiss)
         .route("GET /api/decisions", "List triggers with their Decisions", policy::decisions)
         .route("PUT /api/decisions/{id}/label", "Mark a Decision as right or wrong", policy::label)
+        .route("POST /api/decisions/{id}/run", "Open the ticket that a rule would have opened", policy::run)
         .route("GET /api/rules", "Each rule's counts and precision", policy::rules)
-        .route("GET /api/policy", "The Policy", policy::show)
-        .route("PUT /api/policy", "Put a Policy in force", policy::apply)
+        .route("GET /api/policy", "The Policy", texts::show_policy)
+        .route("PUT /api/policy", "Put a Policy in force", texts::apply_policy)
         .route("POST /api/policy/try", "Try a draft Policy on past triggers", policy::replay)
+        .route("GET /api/texts/{name}", "The Policy or a team prompt", texts::show)
+        .route("PUT /api/texts/{name}", "Put a text in force as its next version", texts::apply)
+        .route("POST /api/texts/{name}/check", "Validate a draft, and compare it", texts::check)
+        .route("GET /api/texts/{name}/history", "A text's versions, each with its diff", texts::history)
+        .route("GET /api/me", "Who the caller is", people::me)
+        .route("POST /api/me/sign-in-link", "A one-time link for the caller", people::own_link)
+        .route("POST /api/sign-in", "Trade a link's code for a cookie", people::sign_in)
+        .route("DELETE /api/sign-in", "Sign this browser out", people::sign_out)
+        .route("GET /api/people", "List people", people::list)
+        .route("POST /api/people", "Add a person, or change their role", people::add)
+        .route("DELETE /api/people/{name}", "Remove a person, with all that acts for them", people::remove)
+        .route("PUT /api/people/{name}/accounts", "Link an account to a person", people::link)
+        .route("POST /api/people/{name}/sign-in-link", "A one-time link for a person", people::link_for)
+        .route("GET /api/audit", "Who changed or approved what", people::audit)
         .route("GET /api/memories", "List memories", keeping::memories)
         .route("POST /api/memories", "Keep a memory", keeping::remember)
         .route("PUT /api/memories/{id}", "Replace a memory's text", keeping::edit)
@@ -67,11 +99,37 @@ pub fn routes(brain: Arc<Brain>) -> Router {
         .route("/readyz", get(ready))
         .route(LINK_PATH, get(accept_hand))
         .route("/triggers/{source}", post(sources::webhook))
-        .fallback(async || Failure(StatusCode::NOT_FOUND, "there is no such route".into()))
+        .merge(panel::routes())
+        .fallback(unknown)
         .method_not_allowed_fallback(async || {
             Failure(StatusCode::METHOD_NOT_ALLOWED, "this route takes other methods".into())
         })
+        .layer(map_response(with_safety_headers))
         .with_state(brain)
+}
+
+async fn unknown(uri: Uri, headers: HeaderMap) -> Response {
+    let wants_page = header(&headers, "accept").is_some_and(|types| types.contains("text/html"));
+    if wants_page && !uri.path().starts_with("/api/") {
+        return panel::missing();
+    }
+    Failure(StatusCode::NOT_FOUND, "there is no such route".into()).into_response()
+}
+
+/// Nothing inline runs, nothing loads from elsewhere, and no other site can frame a page or read an answer.
+async fn with_safety_headers(mut response: Response) -> Response {
+    const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+        form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+    for (name, value) in [
+        ("content-security-policy", POLICY),
+        ("x-content-type-options", "nosniff"),
+        ("referrer-policy", "no-referrer"),
+        ("cross-origin-resource-policy", "same-origin"),
+        ("cache-control", "no-store"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
 }
 
 async fn ready(State(brain): App) -> Result<&'static str, Failure> {
@@ -84,6 +142,12 @@ async fn accept_hand(State(brain): App, upgrade: WebSocketUpgrade) -> Response {
     let upgrade =
         upgrade.read_buffer_size(8 << 10).max_message_size(limits::FRAME_BYTES).max_frame_size(limits::FRAME_BYTES);
     upgrade.on_upgrade(|socket| link::connection::serve(brain, socket))
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+pub struct Changed<T> {
+    id: T,
 }
 
 /// An answer with status 202.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    extract::{Path, State},
+    extract::State,
     handler::Handler,
     http::{Method, StatusCode},
     routing::{get, on},
@@ -135,12 +135,6 @@ impl<T: JsonSchema> Described for Id<T> {
         let name = operation.path.split(['{', '}']).nth(1).expect("the path has a parameter");
         let schema = operation.schemas.subschema_for::<T>();
         operation.parameter("path", name, true, schema.into());
-    }
-}
-
-impl<T: JsonSchema> Described for Path<T> {
-    fn describe(operation: &mut Operation) {
-        Id::<T>::describe(operation);
     }
 }
 

@@ -5,17 +5,23 @@ use axum::{
     extract::{Path, Request, State},
     http::StatusCode,
 };
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    Answer, App, Failure,
-    extract::{Operator, Paging, Query, bad_request, read_body},
+    Answer, App, Changed, Failure,
+    extract::{Id, Operator, Paging, Query, bad_request, read_body},
 };
 use crate::{
     error::not_found,
     hints::Hint,
+    ids::ReplicaId,
     source::{Fault, Hooked, Port},
-    store::{posts, sources},
+    store::{
+        posts::{self, Failed},
+        sources::{self, SourceFault},
+    },
     text::clip,
 };
 
@@ -41,29 +47,53 @@ pub async fn webhook(
     }
 }
 
+#[derive(Serialize, JsonSchema)]
+pub struct Health {
+    pub name: &'static str,
+    pub healthy: bool,
+    /// The replica that listens to it.
+    pub holder: Option<ReplicaId>,
+    pub faults: Vec<SourceFault>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Sources {
+    pub sources: Vec<Health>,
+}
+
 /// It reads what the sources last recorded, and calls none of them.
-pub async fn health(State(brain): App, _: Operator) -> Answer {
+pub async fn health(State(brain): App, _: Operator) -> Answer<Sources> {
     let (mut conn, mut all) = (brain.db.conn().await?, Vec::new());
     for source in brain.sources.iter() {
         let holder = sources::holder(&mut conn, source.name).await?;
         let faults = sources::faults(&mut conn, source.name).await?;
-        let healthy = holder.is_some() && faults.is_empty();
-        all.push(json!({"name": source.name, "healthy": healthy, "holder": holder, "faults": faults}));
+        all.push(Health { name: source.name, healthy: holder.is_some() && faults.is_empty(), holder, faults });
     }
-    Ok(Json(json!({"sources": all})))
+    Ok(Json(Sources { sources: all }))
 }
 
-pub async fn failed_posts(State(brain): App, Operator(caller): Operator, Query(paging): Query<Paging>) -> Answer {
-    let before = paging.before.unwrap_or(i64::MAX);
-    let page = posts::failed(&mut *brain.db.conn().await?, caller.space, before, paging.limit()).await?;
-    Ok(Json(json!({"before": paging.next(page.iter().map(|post| post.id)), "posts": page})))
+#[derive(Serialize, JsonSchema)]
+pub struct FailedPosts {
+    pub posts: Vec<Failed>,
+    pub before: Option<i64>,
 }
 
-pub async fn retry_post(State(brain): App, _: Operator, Path(id): Path<String>) -> Answer {
-    let id = id.parse().map_err(|_| bad_request("a post's id is a number"))?;
-    if !posts::retry(&mut *brain.db.conn().await?, id).await? {
+pub async fn failed_posts(
+    State(brain): App,
+    Operator(caller): Operator,
+    Query(paging): Query<Paging>,
+) -> Answer<FailedPosts> {
+    let posts = posts::failed(&mut *brain.db.conn().await?, caller.space, paging.below(), paging.limit()).await?;
+    Ok(Json(FailedPosts { before: paging.next(posts.iter().map(|post| post.id)), posts }))
+}
+
+pub async fn retry_post(State(brain): App, Operator(caller): Operator, Id(id): Id<i64>) -> Answer<Changed<i64>> {
+    let mut db = brain.db.begin().await?;
+    if !posts::retry(&mut db, id).await? {
         return Err(not_found(format!("a failed post {id}")).into());
     }
+    caller.actor().did(&mut db, "post.retried", id, "").await?;
+    db.commit().await?;
     brain.hints.raise(Hint::Outbox);
-    Ok(Json(json!({"id": id})))
+    Ok(Json(Changed { id }))
 }

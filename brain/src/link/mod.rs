@@ -73,6 +73,10 @@ impl Links {
         self.0.lock().expect("not poisoned").get(&machine).cloned()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().expect("not poisoned").is_empty()
+    }
+
     /// The newest connection wins.
     fn insert(&self, machine: MachineId, link: &Arc<Link>) {
         let mut links = self.0.lock().expect("not poisoned");

@@ -183,6 +183,11 @@ fn people_and_bots() -> Vec<Lower> {
 }
 
 impl Person {
+    /// Each source, with the account there.
+    pub fn accounts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.accounts.iter().map(|(source, account)| (&**source, &**account.get_ref()))
+    }
+
     pub fn name(&self) -> &str {
         self.name.get_ref()
     }
@@ -233,6 +238,10 @@ impl Policy {
             return Err((rule.name.span(), format!("the rule `{}` {fault}", rule.name())));
         }
         Ok(())
+    }
+
+    pub fn people(&self) -> impl Iterator<Item = &Person> {
+        self.people.iter()
     }
 
     pub fn person(&self, name: &str) -> Option<&Person> {

@@ -4,6 +4,8 @@ pub mod cards;
 pub mod earlier;
 pub mod objects;
 pub mod progress;
+mod ticket;
+pub mod transcript;
 mod viewer;
 
 use schemars::JsonSchema;
@@ -36,7 +38,8 @@ pub struct Recall {
 }
 
 pub async fn recall(tx: &mut Tx, viewer: &Viewer<'_>, request: Recall) -> Result<String> {
-    let mut view = objects::view(tx, viewer, request.id, request.before).await?;
+    let part = objects::Part { before: request.before, limit: None };
+    let mut view = serde_json::json!(objects::view(tx, viewer, request.id, part).await?);
     drop_blanks(&mut view);
     let whole = match (request.id, request.entry) {
         (ObjectId::Session(session), Some(seq)) => earlier::entry(tx, session, seq).await?,

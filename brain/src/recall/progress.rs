@@ -1,16 +1,19 @@
 //! How far a message has come, for somebody who waits for its answer.
 
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::Value;
 
-use super::{Viewer, objects};
+use super::{
+    Viewer,
+    objects::TicketSummary,
+    transcript::{self, Said},
+};
 use crate::{
     error::{Result, not_found},
     ids::TriggerId,
-    session::log::Entry,
     states::{Disposition, InputState, Stage},
     store::{
-        Conn, assignments, inbox, inputs, machines,
+        Conn, inbox, inputs, jobs, machines,
         posts::{self, Post},
         replicas, sessions,
         tickets::{self, Ticket},
@@ -19,14 +22,14 @@ use crate::{
     text::headline,
 };
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Progress {
     /// What is happening now. None once nothing more will come without a person.
-    activity: Option<String>,
-    outcome: Disposition,
-    reason: String,
-    tickets: Vec<Value>,
-    replies: Vec<Post>,
+    pub activity: Option<String>,
+    pub outcome: Disposition,
+    pub reason: String,
+    pub tickets: Vec<TicketSummary>,
+    pub replies: Vec<Post>,
 }
 
 /// `conn` must be a snapshot, or a report could be missed on its way from the Worker to the thread.
@@ -49,11 +52,12 @@ pub async fn progress(conn: &mut Conn, viewer: &Viewer<'_>, id: TriggerId) -> Re
     }
     let activity =
         activity.or(unsent.first().map(|post| format!("a reply is due at {}", post.due_at.format("%R UTC"))));
-    let tickets = tickets.iter().map(objects::ticket_summary).collect();
+    let tickets = tickets.iter().map(Into::into).collect();
     Ok(Progress { activity, outcome: trigger.outcome, reason: trigger.reason, tickets, replies })
 }
 
-async fn doing(conn: &mut Conn, ticket: &Ticket) -> Result<Option<String>> {
+/// None while nothing happens without a person.
+pub async fn doing(conn: &mut Conn, ticket: &Ticket) -> Result<Option<String>> {
     let Some(machine) = ticket.machine.filter(|_| ticket.stage == Stage::Working) else {
         let reporting = inbox::has_report(conn, ticket.id).await?.then_some("writing the reply");
         return Ok((ticket.stage == Stage::WaitingForMachine)
@@ -71,8 +75,8 @@ async fn doing(conn: &mut Conn, ticket: &Ticket) -> Result<Option<String>> {
         format!("waiting for a slot on {}", machine.name)
     } else if ticket.branch.is_none() {
         format!("setting up a workspace on {}", machine.name)
-    } else if let Some(job) = assignments::running_jobs(conn, ticket.id).await?.last().filter(|_| !session.running) {
-        format!("waiting for {job}")
+    } else if let Some(job) = jobs::running(conn, ticket.id).await?.last().filter(|_| !session.running) {
+        format!("running {}", headline(&job.command, 100))
     } else {
         last_call(conn, ticket).await?.unwrap_or("thinking".into())
     }))
@@ -80,18 +84,11 @@ async fn doing(conn: &mut Conn, ticket: &Ticket) -> Result<Option<String>> {
 
 /// Such as `bash cargo test`.
 async fn last_call(conn: &mut Conn, ticket: &Ticket) -> Result<Option<String>> {
-    for row in sessions::entries(conn, ticket.session, i64::MAX, 4).await? {
-        match Entry::decode(&row.body)? {
-            Entry::Input(_) => break,
-            Entry::Result(_) => {}
-            Entry::Reply { reply, .. } => {
-                return Ok(reply.calls.first().map(|call| {
-                    let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
-                    let subject = ["command", "path", "title"].iter().find_map(|name| arguments[name].as_str());
-                    headline(&format!("{} {}", call.name, subject.unwrap_or_default()), 100)
-                }));
-            }
+    let lines = transcript::lines(conn, ticket.session, (i64::MAX, 4, 200)).await?;
+    Ok(match lines.iter().map(|line| &line.said).rfind(|said| !matches!(said, Said::Result { .. })) {
+        Some(Said::Reply { calls, .. }) => {
+            calls.first().map(|call| headline(&format!("{} {}", call.name, call.subject()), 100))
         }
-    }
-    Ok(None)
+        _ => None,
+    })
 }

@@ -42,6 +42,7 @@ pub fn start(brain: &Arc<Brain>) -> JoinSet<()> {
     for hint in [Hint::Gate, Hint::Placement, Hint::Outbox] {
         tasks.spawn(chore(brain.clone(), hint));
     }
+    tasks.spawn(crate::live::output::run(brain.clone()));
     source::start(brain, &mut tasks);
     tasks
 }

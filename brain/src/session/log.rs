@@ -140,9 +140,11 @@ impl Log {
         self.inputs.last().map(String::as_str)
     }
 
-    /// Those of `facts` that no input of this context has as a whole line. Quoted words never match.
+    /// Those of `facts` whose first line no input of this context has. Quoted words never match.
     pub fn news(&self, mut facts: Vec<String>) -> Vec<String> {
-        facts.retain(|fact| !self.inputs.iter().flat_map(|input| input.lines()).any(|line| line == fact));
+        facts.retain(|fact| {
+            !self.inputs.iter().flat_map(|input| input.lines()).any(|line| Some(line) == fact.lines().next())
+        });
         facts
     }
 }

@@ -233,6 +233,11 @@ impl Session {
         };
         self.counters.allowance = self.counters.allowance + reserved - cost;
         self.counters.spent = self.counters.spent + cost;
+        if let Ok(Reply { usage, .. }) = &result {
+            let input = usage.input.min(cost.tokens as u64);
+            self.counters.input += input as i64;
+            self.counters.cached += usage.cache_read.min(input) as i64;
+        }
         result
     }
 

@@ -17,7 +17,7 @@ pub struct Settings<'a> {
 }
 
 impl<'a> Settings<'a> {
-    pub(super) fn new(
+    pub fn new(
         source: &'a str,
         table: toml::Table,
         folder: &'a Path,
@@ -111,7 +111,7 @@ impl<'a> Settings<'a> {
     }
 
     /// Refuses what the source never asked for.
-    pub(super) fn finish(&self, is_on: bool) -> Result<()> {
+    pub fn finish(&self, is_on: bool) -> Result<()> {
         let asked = self.asked.borrow();
         ensure!(is_on || self.table.is_empty(), "it has settings but no credential; see docs/{}.md", self.source);
         if let Some(key) = self.table.keys().find(|key| !asked.contains(*key)) {

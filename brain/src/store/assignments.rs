@@ -4,10 +4,10 @@ use manyhands_protocol::{
     action::Guide,
     message::{OpId, WorkspaceId},
 };
-use sqlx::{Result, query, query_as, query_scalar, types::Json};
+use sqlx::{Result, query, query_as, types::Json};
 
 use super::{Conn, storable};
-use crate::ids::{JobId, MachineId, ReplicaId, SessionId, SpaceId, TicketId};
+use crate::ids::{MachineId, ReplicaId, SessionId, SpaceId, TicketId};
 
 pub async fn insert(conn: &mut Conn, ticket: TicketId, machine: MachineId, workspace: WorkspaceId) -> Result<()> {
     query!(
@@ -127,12 +127,6 @@ pub async fn confirm_halt(conn: &mut Conn, machine: MachineId, op: OpId) -> Resu
     .execute(conn)
     .await
     .map(drop)
-}
-
-pub async fn running_jobs(conn: &mut Conn, ticket: TicketId) -> Result<Vec<JobId>> {
-    query_scalar!(r#"SELECT seq AS "job: JobId" FROM jobs WHERE ticket_id = $1 AND running ORDER BY seq"#, ticket.0)
-        .fetch_all(conn)
-        .await
 }
 
 /// Returns whether the notice is new.

@@ -87,16 +87,32 @@ pub async fn list(
     before: i64,
     limit: i64,
 ) -> Result<Vec<TriggerId>> {
-    query_scalar!(
-        "SELECT trigger_id FROM decisions WHERE space_id = $1 AND outcome = coalesce($2, outcome) AND trigger_id < $3
-         ORDER BY trigger_id DESC LIMIT $4",
-        space.0,
-        outcome.map(Disposition::as_str),
-        before,
-        limit
-    )
-    .fetch_all(conn)
-    .await
+    // Written as ranges, so that only the right index gives the order, whatever the planner believes.
+    match outcome {
+        None => {
+            query_scalar!(
+                "SELECT trigger_id FROM decisions WHERE space_id >= $1 AND (space_id, trigger_id) < ($1, $2)
+             ORDER BY space_id DESC, trigger_id DESC LIMIT $3",
+                space.0,
+                before,
+                limit
+            )
+            .fetch_all(conn)
+            .await
+        }
+        Some(outcome) => {
+            query_scalar!(
+            "SELECT trigger_id FROM decisions WHERE space_id = $1 AND outcome >= $2 AND (outcome, trigger_id) < ($2, $3)
+             ORDER BY outcome DESC, trigger_id DESC LIMIT $4",
+            space.0,
+            outcome.as_str(),
+            before,
+            limit
+        )
+            .fetch_all(conn)
+            .await
+        }
+    }
 }
 
 /// The newest explicit triggers that have been dealt with.
@@ -127,16 +143,15 @@ pub struct RuleScore {
 pub async fn scores(conn: &mut Conn, space: SpaceId) -> Result<Vec<RuleScore>> {
     query_as!(
         RuleScore,
-        r#"SELECT rule AS "rule!", count(*) FILTER (WHERE accepted) AS "accepted!",
-                  count(*) FILTER (WHERE accepted AND is_right) AS "accepted_right!",
-                  count(*) FILTER (WHERE accepted AND NOT is_right) AS "accepted_wrong!",
-                  (avg(is_right::int) FILTER (WHERE accepted))::float8 AS precision,
-                  count(*) FILTER (WHERE NOT accepted) AS "ignored!",
-                  count(*) FILTER (WHERE NOT accepted AND is_right) AS "ignored_right!",
-                  count(*) FILTER (WHERE NOT accepted AND NOT is_right) AS "ignored_wrong!"
-           FROM (SELECT unnest(rules) AS rule, outcome <> 'ignored' AS accepted, is_right FROM decisions
-                 WHERE space_id = $1 AND rules <> '{}' AND outcome IN ('would_accept', 'opened', 'ignored')) judged
-           GROUP BY rule ORDER BY rule"#,
+        r#"SELECT rule, coalesce(sum(count) FILTER (WHERE accepted), 0)::bigint AS "accepted!",
+                  coalesce(max(count) FILTER (WHERE accepted AND label = 'true'), 0) AS "accepted_right!",
+                  coalesce(max(count) FILTER (WHERE accepted AND label = 'false'), 0) AS "accepted_wrong!",
+                  sum(count * (label = 'true')::int) FILTER (WHERE accepted)::float8
+                      / sum(count) FILTER (WHERE accepted AND label <> '')::float8 AS precision,
+                  coalesce(sum(count) FILTER (WHERE NOT accepted), 0)::bigint AS "ignored!",
+                  coalesce(max(count) FILTER (WHERE NOT accepted AND label = 'true'), 0) AS "ignored_right!",
+                  coalesce(max(count) FILTER (WHERE NOT accepted AND label = 'false'), 0) AS "ignored_wrong!"
+           FROM verdicts WHERE space_id = $1 AND count > 0 GROUP BY rule ORDER BY rule"#,
         space.0
     )
     .fetch_all(conn)

@@ -75,6 +75,9 @@ pub struct Counters {
     pub allowance_scopes: Vec<String>,
     pub allowance: Amount,
     pub spent: Amount,
+    /// The input tokens among those, and how many of them were cached.
+    pub input: i64,
+    pub cached: i64,
 }
 
 pub struct Claimed {
@@ -95,7 +98,7 @@ pub async fn claim(conn: &mut Conn, me: ReplicaId, sessions: &[SessionId]) -> Re
                         ELSE EXISTS (SELECT FROM machines m WHERE m.id = s.machine_id AND m.replica_id = $1) END
              FOR NO KEY UPDATE SKIP LOCKED)
          RETURNING id, epoch, space_id, role, ticket_id, context_from, ops, failures, breaks, allowance_scopes,
-                   allowance_tokens, allowance_micros, spent_tokens, spent_micros,
+                   allowance_tokens, allowance_micros, spent_tokens, spent_micros, spent_input, spent_cached,
                    (SELECT terms ->> 'model' FROM mandates m WHERE m.ticket_id = sessions.ticket_id ORDER BY id LIMIT 1)
                    AS model",
         me.0,
@@ -115,6 +118,8 @@ pub async fn claim(conn: &mut Conn, me: ReplicaId, sessions: &[SessionId]) -> Re
             allowance_scopes: row.allowance_scopes,
             allowance: Amount { tokens: row.allowance_tokens, micros: row.allowance_micros },
             spent: Amount { tokens: row.spent_tokens, micros: row.spent_micros },
+            input: row.spent_input,
+            cached: row.spent_cached,
         },
     })
     .fetch_all(conn)
@@ -144,7 +149,8 @@ pub async fn save(
     query_scalar!(
         r#"WITH held AS (
                UPDATE sessions SET context_from = $3, ops = $4, failures = $5, breaks = $6, allowance_scopes = $7,
-                      allowance_tokens = $8, allowance_micros = $9, spent_tokens = $10, spent_micros = $11
+                      allowance_tokens = $8, allowance_micros = $9, spent_tokens = $10, spent_micros = $11,
+                   spent_input = $16, spent_cached = $17
                WHERE id = $1 AND epoch = $2 AND ($14::text IS NULL OR NOT mail AND NOT EXISTS (
                    SELECT FROM holds WHERE name IN ('pause', $14) AND until > clock() - make_interval(secs => $15)))
                RETURNING id),
@@ -167,6 +173,8 @@ pub async fn save(
         entries,
         unless_disturbed.map(|cooldown| cooldown.name),
         unless_disturbed.map_or(0.0, |cooldown| cooldown.margin_s),
+        counters.input,
+        counters.cached,
     )
     .fetch_one(conn)
     .await

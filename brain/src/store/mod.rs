@@ -3,9 +3,11 @@
 pub mod arrivals;
 pub mod assignments;
 pub mod attachments;
+pub mod audit;
 pub mod chats;
 pub mod decisions;
 pub mod deliveries;
+pub mod diffs;
 pub mod documents;
 pub mod inbox;
 pub mod inputs;
@@ -14,17 +16,23 @@ pub mod leases;
 pub mod ledgers;
 pub mod machines;
 pub mod memories;
+pub mod overview;
+pub mod people;
 pub mod posts;
+pub mod prompts;
 pub mod pulls;
 pub mod replicas;
 pub mod schedules;
 pub mod sessions;
+pub mod sign_ins;
 pub mod sources;
 pub mod spaces;
 pub mod subagents;
 pub mod tickets;
 pub mod tokens;
 pub mod triggers;
+pub mod usage;
+pub mod watches;
 
 use std::time::Duration;
 

@@ -31,11 +31,11 @@ pub async fn holder(conn: &mut Conn, hash: &[u8]) -> Result<Option<Holder>> {
         .await
 }
 
-/// The strongest role in which `name` still holds a person's token for the space.
+/// The strongest role in which `name` may still act in the space.
 pub async fn role_of(conn: &mut Conn, space: SpaceId, name: &str) -> Result<Option<TokenRole>> {
     query_scalar!(
-        "SELECT role FROM tokens WHERE name = $2 AND (role = 'operator' OR role = 'member' AND space_id = $1)
-         ORDER BY role = 'operator' DESC LIMIT 1",
+        r#"SELECT role AS "role!: TokenRole" FROM grants WHERE name = $2 AND (role = 'operator' OR space_id = $1)
+           ORDER BY role = 'operator' DESC LIMIT 1"#,
         space.0,
         name
     )

@@ -65,7 +65,7 @@ pub fn verdict(proof: &Proof) -> String {
     }
 }
 
-fn result(check: &Check) -> String {
+pub fn result(check: &Check) -> String {
     match &check.exit {
         Exit::Code(code) => format!("exit code {code}"),
         Exit::Signal(signal) => format!("ended by signal {signal}"),

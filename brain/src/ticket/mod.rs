@@ -1,6 +1,7 @@
 //! A ticket's life: open, park, resume, end, stop.
 
 pub mod delivery;
+pub mod orders;
 pub mod placement;
 pub mod pull;
 pub mod report;

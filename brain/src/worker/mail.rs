@@ -102,10 +102,10 @@ fn heading(Bench { ticket, workspace, team }: &Bench, session: &Session, facts: 
     join([format!("{who} in the repository {repo}.\n{}\n{facts}", site.briefing), guides])
 }
 
-/// A line each.
 async fn facts(tx: &mut Tx, Ticket { mandate, .. }: &Ticket) -> Result<Vec<String>> {
+    let team = crate::texts::instructions(tx, crate::states::RoleName::Worker).await?;
     let memories = memory::lines(tx, mandate.person.as_slice(), mandate.repo.as_deref()).await?;
-    Ok([headline(&mandate.to_string(), usize::MAX)].into_iter().chain(memories).collect())
+    Ok([headline(&mandate.to_string(), usize::MAX)].into_iter().chain(team).chain(memories).collect())
 }
 
 /// Empty if a person asked.

@@ -12,6 +12,7 @@ mod tools;
 mod workspace;
 
 use anyhow::Context;
+pub use render::plain;
 use team::Team;
 use tools::{ReportState, WorkerTool};
 use workspace::{Errand, Workspace};

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Colours and cursor movements cost tokens and mean nothing here.
-fn plain(bytes: &[u8]) -> String {
+pub fn plain(bytes: &[u8]) -> String {
     static ESCAPES: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)").expect("valid"));
     ESCAPES.replace_all(&text::from_bytes(bytes), "").into_owned()

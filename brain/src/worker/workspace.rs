@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use manyhands_protocol::{
     action::{Action, Open, Outcome, Requester},
+    limits::PATCH_BYTES,
     message::{OpId, ToHand, WorkspaceId},
 };
 
@@ -13,6 +14,7 @@ use crate::{
     brain::Brain,
     error::{Error, Result},
     ids::{JobId, MachineId, SessionId},
+    mask::mask,
     session::{
         Session,
         log::{Answer, Entry},
@@ -22,6 +24,7 @@ use crate::{
     store::{
         assignments::{self, Site},
         deliveries::{self, Delivery},
+        diffs::{self, Diff},
         inbox::Mail,
         jobs::{self, Job},
         machines,
@@ -215,6 +218,9 @@ async fn keep(
         }
         (Action::Deliver { title, body, .. }, Outcome::Delivered(pushed)) => {
             let (commit, branch, proof) = (clean(pushed.commit), clean(pushed.branch), pushed.proof.into());
+            let [files, added, removed] = [pushed.files, pushed.added, pushed.removed].map(u32::cast_signed);
+            let patch = clean(mask(&crate::text::clip(&pushed.patch, 2 * PATCH_BYTES)).into());
+            diffs::put(tx, ticket.id, &Diff { commit: String::clone(&commit), files, added, removed, patch }).await?;
             ticket::delivery::record(tx, &brain.sources, ticket.id, &Delivery { commit, branch, title, body, proof })
                 .await?;
         }

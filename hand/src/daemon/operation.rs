@@ -48,7 +48,7 @@ pub fn receive(daemon: &Rc<Daemon>, op: OpId, action: Action, again: bool) {
                 if let Some(digest) = digest {
                     daemon.admitted.borrow_mut().insert(op, digest);
                 }
-                workspace.begin(op.seq);
+                workspace.begin(op.seq, !matches!(action, Action::Output { .. }));
                 spawn_local(run(daemon.clone(), workspace, op, digest, action));
             }
         },

@@ -49,6 +49,20 @@ pub async fn changes(git: &Git, from: &str, to: &str) -> Result<Vec<Change>> {
     Ok(listing.split('\0').filter_map(change).collect())
 }
 
+/// For people to read, so a delivery does not fail for the lack of it.
+pub async fn patch(git: &Git, from: &str, to: &str) -> String {
+    let options = ["-c", "core.quotePath=false", "diff-tree", "-r", "--patch", "--no-renames", from, to];
+    let patch = git.text(&options).await;
+    let patch = patch.unwrap_or_else(|_| "\\ The diff is too large to show. It is on the branch.".into());
+    match patch.as_bytes().get(..manyhands_protocol::limits::PATCH_BYTES) {
+        Some(start) => {
+            let lines = &patch[..start.iter().rposition(|byte| *byte == b'\n').unwrap_or(0)];
+            format!("{lines}\n\\ The diff is cut here. The rest is on the branch.")
+        }
+        None => patch,
+    }
+}
+
 fn within_bounds(changes: &[Change], bounds: &Bounds) -> Result<()> {
     if !bounds.paths.is_empty() {
         let allowed = globs(&bounds.paths)?;

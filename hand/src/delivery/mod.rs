@@ -122,6 +122,7 @@ async fn prepare(
         files: sum(|_| 1),
         added: sum(|change| change.added),
         removed: sum(|change| change.removed),
+        patch: inspect::patch(git, &fork, head).await,
         proof,
     };
     Ok(Ok(Ready { staging, upstream, large_files, delivered }))

@@ -43,7 +43,10 @@ impl Redactor {
                 self.screen_texts([text]);
                 self.screen_in_place(images);
             }
-            Outcome::Delivered(delivered) => self.screen_proof(&mut delivered.proof),
+            Outcome::Delivered(delivered) => {
+                self.screen_texts([&mut delivered.patch]);
+                self.screen_proof(&mut delivered.proof);
+            }
             Outcome::Refuted { commit: _, proof } => self.screen_proof(proof),
             Outcome::Ahead | Outcome::Edited { line: _ } | Outcome::Written { created: _ } => {}
         }

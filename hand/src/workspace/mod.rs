@@ -190,8 +190,9 @@ impl Workspace {
         Ok(self.record.borrow_mut().insert(Rc::new(record)).clone())
     }
 
-    pub fn begin(&self, seq: u64) {
-        self.wants_rest.set(false);
+    /// Somebody who only watches a command's output does not keep a sandbox from its rest.
+    pub fn begin(&self, seq: u64, is_work: bool) {
+        self.wants_rest.update(|wants| wants && !is_work);
         self.in_flight.borrow_mut().push(seq);
     }
 

@@ -98,7 +98,8 @@ impl Judge for Router {
     const CONTEXT_BYTES: usize = 40 << 10;
 
     async fn opening(tx: &mut Tx) -> Result<String> {
-        super::board::board(tx).await
+        let team = crate::texts::instructions(tx, crate::states::RoleName::Router).await?;
+        Ok(super::join(team.into_iter().chain([super::board::board(tx).await?])))
     }
 
     async fn facts(tx: &mut Tx, items: &[Offered]) -> Result<Vec<String>> {
