@@ -31,7 +31,7 @@ async fn nothing_overtakes_a_command_that_has_become_a_job() {
     let worker = move |request: &Request| match request.replies {
         0 => calls.clone(),
         1 => write("go", ""),
-        _ if request.mentions("has ended") => done(),
+        _ if request.mentions("It was `") => done(),
         _ => wait(),
     };
     let world = World::builder().worker(worker).with_hand().start().await;

@@ -3,9 +3,9 @@
 use std::fs;
 
 use manyhands_tests::{
-    Output, SampleRepo, binary, clean_command,
+    Output, Process, SampleRepo, binary, clean_command,
     model::{Api, ScriptedModel, Trouble, default_router, steps},
-    run,
+    until,
     world::fix_and_deliver,
 };
 
@@ -42,7 +42,14 @@ async fn eval(model: &ScriptedModel, arguments: &[&str], cases: &str) -> Output 
     let home = tempfile::tempdir().unwrap();
     fs::write(home.path().join("cases.toml"), cases).unwrap();
     let mut brain = clean_command(binary("brain"), home.path());
-    let output = run(brain.arg("eval").args(arguments).envs(model.env(Api::Chat)).current_dir(home.path())).await;
+    let mut process =
+        Process::spawn(brain.arg("eval").args(arguments).envs(model.env(Api::Chat)).current_dir(home.path()));
+    // The deadline is for each case, and not for all of them.
+    while process.is_running() {
+        let said = process.stderr();
+        until("a case to end", async || !process.is_running() || process.stderr() != said).await;
+    }
+    let output = process.exit().await;
     model.assert_refused_nothing();
     output
 }
