@@ -100,6 +100,7 @@ pub async fn fire(tx: &mut Tx, id: ScheduleId) -> Result<()> {
         Sender::Operator | Sender::Member => {
             tokens::role_of(tx, words.space, &words.account).await?.map_or(Sender::Human, Sender::from)
         }
+        Sender::Teammate => Sender::Human,
         other => other,
     };
     let run = NewTrigger {
@@ -116,7 +117,11 @@ pub async fn fire(tx: &mut Tx, id: ScheduleId) -> Result<()> {
     };
     let router = tx.router;
     if !schedules::has_waiting_run(tx, id, router).await? {
-        triggers::insert(tx, &run).await?;
+        let (receipt, is_new) = triggers::insert_once(tx, &run).await?;
+        if is_new && words.sender == Sender::Teammate {
+            crate::store::arrivals::insert(tx, receipt.trigger_id, crate::source::NO_DETAILS).await?;
+            tx.hint(Hint::Outbox);
+        }
         tx.hint(Hint::Gate);
     }
     let following = schedule.cron.and_then(|cron| next(&When::Cron(&cron), &schedule.zone, tx.now).ok());

@@ -5,6 +5,7 @@ mod chat;
 mod cli;
 mod enrollment;
 mod failover;
+mod github;
 mod hand;
 mod harness;
 mod held;

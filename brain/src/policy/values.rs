@@ -7,8 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ids, money::Amount};
 
-const SOURCES: [&str; 6] = ["api", "github", "slack", "feishu", "mail", "calendar"];
-
 macro_rules! checked_string {
     ($(#[$doc:meta])* $name:ident, $check:expr) => {
         $(#[$doc])*
@@ -49,8 +47,9 @@ checked_string!(
 );
 
 checked_string!(Source, |text: &str| {
-    let known = SOURCES.iter().find(|source| source.eq_ignore_ascii_case(text));
-    known.map(ToString::to_string).ok_or_else(|| format!("`{text}` is not a source: use one of {}", SOURCES.join(", ")))
+    let names = crate::source::names();
+    let known = names.iter().find(|source| source.eq_ignore_ascii_case(text));
+    known.map(ToString::to_string).ok_or_else(|| format!("`{text}` is not a source: use one of {}", names.join(", ")))
 });
 
 /// `slack:C0123` is a thread of that source, and anything else a key alone.

@@ -45,6 +45,8 @@ use crate::store::triggers::{Receipt, Trigger};
 
 const KINDS: &[Kind] = &[github::KIND, slack::KIND, feishu::KIND, mail::KIND, calendar::KIND];
 
+pub const NO_DETAILS: &str = "[]";
+
 pub struct Kind {
     /// In the Policy, in `/triggers/NAME`, in `[sources.NAME]` and in `BRAIN_NAME_…`.
     pub name: &'static str,
@@ -62,6 +64,11 @@ pub enum Channel {
     Chat,
     /// Gets the Worker's whole report, after a line that says who wrote it.
     WriteUp,
+}
+
+/// With that of the API.
+pub fn names() -> Vec<&'static str> {
+    [crate::intake::API].into_iter().chain(KINDS.iter().map(|kind| kind.name)).collect()
 }
 
 pub fn channel(source: &str) -> Channel {
@@ -87,6 +94,7 @@ pub trait Source: Send + Sync {
     }
 
     /// Fetches what an [`Event`] with `details` lacks. If that fails for good, the trigger goes on as it was stored.
+    /// A schedule's run for a teammate comes with [`NO_DETAILS`], to be vouched for again.
     fn complete<'a>(&'a self, _: &'a Port, _: &'a Trigger, _details: Value) -> Call<'a, Completion> {
         Box::pin(async { Ok(Completion::default()) })
     }

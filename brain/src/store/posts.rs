@@ -93,9 +93,7 @@ pub struct Outgoing {
     pub text: String,
     /// A UUID, the same at every try.
     pub marker: String,
-    /// The message that it answers.
-    pub reply_to: Option<TriggerId>,
-    /// That message's address. Without one, the post goes to the thread as a whole.
+    /// That of the message which it answers. Without one, the post goes to the thread as a whole.
     pub address: Option<String>,
     /// The account of the one person who must answer.
     pub mention: Option<String>,
@@ -103,7 +101,7 @@ pub struct Outgoing {
     pub branch: Option<String>,
     /// The address of the ticket's pull request.
     pub pull_request: Option<String>,
-    /// Nothing has answered `reply_to` at this address yet.
+    /// Nothing has answered that message at this address yet.
     pub is_first_answer: bool,
     /// No try was made before this.
     pub created_at: Time,
@@ -115,7 +113,7 @@ pub struct Outgoing {
 pub async fn due(conn: &mut Conn, source: &str) -> Result<Vec<Outgoing>> {
     query_as!(
         Outgoing,
-        r#"SELECT p.id, p.thread_id AS thread, h.key AS thread_key, purpose, text, marker, reply_to, address, mention,
+        r#"SELECT p.id, p.thread_id AS thread, h.key AS thread_key, purpose, text, marker, address, mention,
                   ticket_id AS ticket, p.branch, created_at, attempts,
                   (SELECT url FROM pulls WHERE ticket_id = p.ticket_id) AS pull_request,
                   NOT EXISTS (SELECT FROM posts e WHERE e.thread_id = p.thread_id AND e.id < p.id AND e.address = p.address

@@ -78,6 +78,7 @@ pub struct State {
     pub page_size: Option<usize>,
     pub has_no_drafts: bool,
     pub refuses_credentials: bool,
+    pub lost_access: Option<&'static str>,
     /// The installation tokens that are valid.
     pub tokens: Vec<String>,
     pub token_minutes: Option<i64>,

@@ -79,9 +79,10 @@ fn read(state: &State, call: &Call, parts: &[&str], accept: &str) -> Option<Answ
     Some(match parts {
         [] => Answer::json(200, state.repository()),
         ["installation"] => Answer::json(200, json!({"id": 5})),
-        ["collaborators", login, "permission"] => {
-            Answer::json(200, json!({"permission": if WRITERS.contains(login) { "write" } else { "read" }}))
-        }
+        ["collaborators", login, "permission"] => Answer::json(
+            200,
+            json!({"permission": if WRITERS.contains(login) && state.lost_access != Some(*login) { "write" } else { "read" }}),
+        ),
         ["branches", branch] => found(state.tip(branch).map(|sha| json!({"commit": {"sha": sha}}))),
         ["issues"] => {
             let mut issues = state.issues.clone();

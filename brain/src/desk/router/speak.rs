@@ -37,7 +37,12 @@ pub async fn reply(tx: &mut Tx, batch: &mut Batch, to: ObjectId, text: &str, que
             let mut reports = batch.reports(id)?;
             let threads: Vec<_> = reports.iter().flat_map(|report| report.mail.threads.clone()).collect();
             check_length(tx, &threads, text).await?;
-            relay(tx, reports.last().expect("there is at least one"), &threads, text).await?;
+            // A chat gets one answer for all of them.
+            let (last, earlier) = reports.split_last().expect("there is at least one");
+            for report in earlier {
+                relay(tx, report, &report.mail.threads, None).await?;
+            }
+            relay(tx, last, &threads, Some(text)).await?;
             reports.iter_mut().for_each(|report| report.done.push(Disposition::Answered));
         }
         other => refuse!("you cannot reply to {other}: {NOT_ADDRESSABLE}"),
@@ -56,15 +61,20 @@ async fn check_length(tx: &mut Tx, threads: &[ThreadId], text: &str) -> Result<(
 }
 
 /// A chat gets `text`, and a write-up the Worker's own words.
-async fn relay(tx: &mut Tx, report: &Offered, threads: &[ThreadId], text: &str) -> Result<()> {
+async fn relay(tx: &mut Tx, report: &Offered, threads: &[ThreadId], text: Option<&str>) -> Result<()> {
     let Subject::Report { ticket, stage } = &report.subject else { return Ok(()) };
     let purpose = if *stage == Stage::Asking { Purpose::Question } else { Purpose::Result };
     let (key, branch) = (&format!("report {}", report.mail.id), ticket.pushed_branch());
     // Neither the Worker nor the Router can leave out that the checks failed.
     let refuted = deliveries::latest(tx, ticket.id).await?.filter(|pushed| !pushed.proof.holds());
-    let text = &refuted.map_or(text.into(), |pushed| format!("{} {text}", delivery::verdict(&pushed.proof)));
+    let verdict = refuted.map(|pushed| delivery::verdict(&pushed.proof));
     for &thread in threads {
-        let text = if outbox::channel(tx, thread).await? == Channel::Chat { text } else { &report.mail.text };
+        let (text, gap) = match outbox::channel(tx, thread).await? {
+            Channel::Chat => (text, " "),
+            Channel::WriteUp => (report.mail.threads.contains(&thread).then_some(&*report.mail.text), "\n\n"),
+        };
+        let Some(text) = text else { continue };
+        let text = &verdict.as_ref().map_or(text.into(), |verdict| format!("{verdict}{gap}{text}"));
         outbox::post(tx, NewPost { thread, key, purpose, text, ticket: Some(ticket.id), trigger: None, branch })
             .await?;
     }
@@ -96,7 +106,7 @@ fn is_awaited(report: &Offered) -> bool {
 
 /// A report goes out in the Worker's own words, and a sender hears that their message was not dealt with.
 pub async fn without_the_model(tx: &mut Tx, item: &Offered, why: &str) -> Result<()> {
-    let Some(trigger) = item.trigger() else { return relay(tx, item, &item.mail.threads, &item.mail.text).await };
+    let Some(trigger) = item.trigger() else { return relay(tx, item, &item.mail.threads, Some(&item.mail.text)).await };
     tx.decide(trigger.id, Disposition::Undecided, why).await?;
     let text =
         format!("I could not deal with {}, and have started nothing. Please ask again. The cause: {why}", trigger.id);

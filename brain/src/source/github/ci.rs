@@ -75,16 +75,33 @@ impl Run {
     }
 }
 
-/// Oldest first. A kind that the credential may not read counts as having none.
-async fn failures(api: Repo<'_>, commit: &str) -> Result<Vec<Run>, Fault> {
+/// The route of each kind of result, and where in the answer its list is.
+fn lists(api: Repo<'_>, commit: &str) -> Vec<(String, &'static str)> {
     let commit = encode(commit);
     let mut lists = vec![(format!("/commits/{commit}/status"), "/statuses")];
     if !api.is_gitea() {
         lists.push((format!("/commits/{commit}/check-runs"), "/check_runs"));
         lists.push((format!("/actions/runs?head_sha={commit}"), "/workflow_runs"));
     }
+    lists
+}
+
+/// The kinds of result that the credential may not read.
+pub async fn unreadable(api: Repo<'_>, repo: &Repository) -> Result<Vec<String>, Fault> {
+    let Some((_, head)) = default_head(api, repo).await? else { return Ok(Vec::new()) };
+    let mut kinds = Vec::new();
+    for (route, pointer) in lists(api, &head) {
+        if unless_refused(api.get::<Value>(&route).await)?.is_none() {
+            kinds.push(pointer[1..].replace('_', " "));
+        }
+    }
+    Ok(kinds)
+}
+
+/// Oldest first. A kind that the credential may not read counts as having none.
+async fn failures(api: Repo<'_>, commit: &str) -> Result<Vec<Run>, Fault> {
     let mut runs: Vec<Run> = Vec::new();
-    for (route, pointer) in lists {
+    for (route, pointer) in lists(api, commit) {
         runs.extend(unless_refused(api.list_under(&route, pointer).await)?.unwrap_or_default());
     }
     // A workflow run speaks for itself only where it has no jobs that do.

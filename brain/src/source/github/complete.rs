@@ -114,6 +114,14 @@ pub async fn complete(github: &GitHub, port: &Port, stored: &Trigger, details: D
     Ok(Completion { account, sender, addressed, text, address, attachments, void: None })
 }
 
+/// Whether somebody who once could write to the thread's repository still can.
+pub async fn standing(github: &GitHub, port: &Port, trigger: &Trigger) -> Result<Completion, Fault> {
+    let path = crate::source::forge::parse_key(&trigger.thread_key).0;
+    let is_followed = github.paths(port).await?.iter().any(|followed| followed == path);
+    let can = is_followed && can_write(github, github.api.repo(path), &trigger.account).await?;
+    Ok(Completion { sender: can.then_some(Sender::Teammate), ..Completion::default() })
+}
+
 /// An edit is its editor's. Returns why it counts for nothing, if so.
 async fn settle_author(
     github: &GitHub,

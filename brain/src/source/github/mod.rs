@@ -203,6 +203,9 @@ impl Source for GitHub {
     }
 
     fn complete<'a>(&'a self, port: &'a Port, trigger: &'a Trigger, details: Value) -> Call<'a, Completion> {
+        if details.is_array() {
+            return Box::pin(complete::standing(self, port, trigger));
+        }
         Box::pin(async { complete::complete(self, port, trigger, serde_json::from_value(details)?).await })
     }
 
@@ -246,6 +249,14 @@ impl Forge for GitHub {
             let found: wire::Repository = repo.get("").await?;
             repo.get::<Value>("/issues?per_page=1").await?;
             repo.get::<Value>("/pulls?per_page=1").await?;
+            let unread = ci::unreadable(repo, &found).await?;
+            if !unread.is_empty() {
+                let fix = "give it the permissions in docs/github.md";
+                return Err(Fault::Final(format!(
+                    "it cannot read {}, so would miss their failures: {fix}",
+                    unread.join(", ")
+                )));
+            }
             if self.api.dialect == Dialect::Gitea && found.permissions.is_some_and(|own| !own.admin) {
                 return Err(complete::needs_admin(path));
             }

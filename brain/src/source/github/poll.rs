@@ -64,9 +64,14 @@ async fn repository(github: &GitHub, port: &Port, path: &str, recent: &mut Recen
             continue;
         }
         let is_at_rest = first_seen.elapsed() > SETTLING;
-        // One that is refused for good has been deleted or moved meanwhile.
-        match unless_refused(sync::issue(github, port, &repo, issue, since).await) {
-            Ok(_) => drop(recent.insert(issue.number, (updated, first_seen, is_at_rest))),
+        let mut read = sync::issue(github, port, &repo, issue, since).await;
+        if matches!(read, Err(Fault::Final(_))) {
+            // It may have been deleted or moved meanwhile.
+            let still = unless_refused(api.get::<Message>(&format!("/issues/{}", issue.number)).await)?;
+            read = if still.is_some() { read } else { Ok(()) };
+        }
+        match read {
+            Ok(()) => drop(recent.insert(issue.number, (updated, first_seen, is_at_rest))),
             Err(fault @ Fault::Wait(_)) => return Err(fault),
             Err(fault) => failure = Some(fault),
         }
