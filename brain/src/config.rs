@@ -10,11 +10,13 @@ use manyhands_protocol::address::BrainUrl;
 use serde::Deserialize;
 
 use crate::{
+    limits,
     model::catalogue::{self, Catalogue},
     money::Prices,
     people::provider::{self, Provider},
-    settings,
+    retention, settings,
     source::Sources,
+    watchdog,
 };
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7700";
@@ -40,6 +42,9 @@ pub struct Config {
     pub prices: HashMap<String, Prices>,
     pub sources: Sources,
     pub providers: Vec<Provider>,
+    pub limits: limits::Settings,
+    pub watchdog: watchdog::Settings,
+    pub retention: retention::Settings,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,6 +60,9 @@ struct File {
     prices: HashMap<String, Prices>,
     sources: BTreeMap<String, toml::Table>,
     sign_in: BTreeMap<String, toml::Table>,
+    limits: limits::Settings,
+    watchdog: watchdog::Settings,
+    retention: retention::Settings,
 }
 
 #[derive(Default, Deserialize)]
@@ -109,6 +117,9 @@ impl Config {
             models,
             prompts: path("BRAIN_PROMPTS", file.prompts),
             prices: file.prices,
+            limits: file.limits,
+            watchdog: file.watchdog,
+            retention: file.retention,
         })
     }
 }

@@ -8,9 +8,9 @@ use crate::{
     error::{Error, Result, not_found},
     hints::Hint,
     ids::{self, MachineId},
-    outbox,
-    states::{Purpose, Stage},
-    store::{Conn, audit::Actor, machines, tickets},
+    outbox, replica,
+    states::{Enrollment, Purpose, Stage},
+    store::{Conn, audit::Actor, links, machines, tickets},
     ticket,
 };
 
@@ -44,18 +44,41 @@ pub async fn revoke(brain: &Brain, actor: Actor<'_>, key: Fingerprint) -> Result
     Ok(machine)
 }
 
-/// The sweep does this too, since a replica can die between revoking a machine and ending its tickets.
+/// Takes from machines that were revoked or given an owner the tickets that may not stay. The sweep does this too,
+/// since a replica can die between changing a machine and dealing with its tickets.
 pub async fn end_stranded_tickets(brain: &Brain) -> Result<()> {
-    let stranded = tickets::stranded(&mut *brain.db.conn().await?).await?;
+    let mut conn = brain.db.conn().await?;
+    let (newly_owned, stranded) = (links::to_evict(&mut conn).await?, tickets::stranded(&mut conn).await?);
+    drop(conn);
+    let mut result = Ok(());
     for due in stranded {
-        let mut tx = brain.begin(due.space).await?;
-        let mut ticket = tx.ticket(due.ticket).await?;
-        if !ticket.stage.has_ended() {
-            let note = format!("{} cannot go on, because its machine was revoked. Ask again to start over.", ticket.id);
-            outbox::tell(&mut tx, &ticket, Purpose::Result, "revoked", &note).await?;
-            ticket::end(&mut tx, &mut ticket, Stage::Blocked, Some(note)).await?;
+        result = result.and(evict(brain, due).await);
+    }
+    if replica::warn("taking tickets from a machine", result).is_some() {
+        for (machine, owner) in newly_owned {
+            links::mark_evicted(&mut *brain.db.conn().await?, machine, owner.as_deref()).await?;
         }
-        tx.commit().await?;
     }
     Ok(())
+}
+
+async fn evict(brain: &Brain, due: tickets::Due) -> Result<()> {
+    let mut tx = brain.begin(due.space).await?;
+    let mut ticket = tx.ticket(due.ticket).await?;
+    let Some(id) = ticket.machine.or(ticket.wanted_machine).filter(|_| !ticket.stage.has_ended()) else {
+        return Ok(());
+    };
+    let machine = machines::get(&mut tx, id).await?.ok_or_else(|| not_found(id))?;
+    let revoked = machine.state == Enrollment::Revoked;
+    if !revoked && (machine.owner.is_none() || machine.owner == ticket.mandate.person) {
+        return Ok(());
+    }
+    let cause = if revoked { "its machine was revoked" } else { "its machine has become another person's own" };
+    // What a revoked machine has sent is not to be trusted, its checkpoints included.
+    if revoked || !ticket::moving::elsewhere(&mut tx, &mut ticket, cause).await? {
+        let note = format!("{} cannot go on, because {cause}. Ask again to start over.", ticket.id);
+        outbox::tell(&mut tx, &ticket, Purpose::Result, cause, &note).await?;
+        ticket::end(&mut tx, &mut ticket, Stage::Blocked, Some(note)).await?;
+    }
+    tx.commit().await
 }

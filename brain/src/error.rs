@@ -20,6 +20,13 @@ pub enum Error {
     Internal(#[from] anyhow::Error),
 }
 
+impl Error {
+    /// Whether it says nothing about the work that met it, which can just be tried again.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Store(error) if crate::store::is_outage(error))
+    }
+}
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The same words whether it does not exist or lies out of the caller's sight.

@@ -13,12 +13,15 @@ mod hints;
 mod http;
 mod ids;
 mod intake;
+mod limits;
 mod link;
 mod live;
 mod local;
+mod logs;
 mod mandate;
 mod mask;
 mod memory;
+mod metrics;
 mod model;
 mod money;
 mod net;
@@ -29,6 +32,7 @@ mod people;
 mod policy;
 mod recall;
 mod replica;
+mod retention;
 mod schedule;
 mod serve;
 mod session;
@@ -42,6 +46,7 @@ mod texts;
 mod ticket;
 mod tokens;
 mod usage;
+mod watchdog;
 mod words;
 mod worker;
 
@@ -52,11 +57,13 @@ use tokio::runtime::Builder;
 
 fn main() -> ExitCode {
     let cli = cli::Cli::parse();
-    let level = config::env("BRAIN_LOG").and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
-    tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(std::io::stderr).init();
     net::crypto().install_default().expect("no provider is installed yet");
     let mut runtime = if cli.is_server() { Builder::new_multi_thread() } else { Builder::new_current_thread() };
-    let result = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| runtime.block_on(cli.run()));
+    let result = logs::start(cli.is_server()).and_then(|flush| {
+        let result = runtime.enable_all().build()?.block_on(cli.run());
+        flush();
+        result
+    });
     result.unwrap_or_else(|error| {
         eprintln!("error: {}", text::inert(&format!("{error:#}")));
         ExitCode::FAILURE

@@ -29,6 +29,10 @@ pub fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error
     parse_duration(&String::deserialize(from)?).map_err(D::Error::custom)
 }
 
+pub fn optional_duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    duration(from).map(Some)
+}
+
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_secs(3650 * 24 * 3600);
     // A lone `M` is months to the parser and minutes to most people.

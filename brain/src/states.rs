@@ -146,3 +146,25 @@ states!(
     /// What sets a ticket to work again without a person.
     Round { Ci = "ci", Bot = "bot" }
 );
+
+states!(IncidentKind {
+    DatabaseDown = "database_down",
+    BrainDown = "brain_down",
+    WatchdogMissing = "watchdog_missing",
+    Hung = "hung",
+    OldInbox = "old_inbox",
+    Looping = "looping",
+    OffCourse = "off_course",
+    ProviderFailing = "provider_failing",
+    SourceFailing = "source_failing",
+});
+
+states!(
+    /// What the Watchdog can do to a session.
+    Remedy { Nudge = "nudge", Restart = "restart", Park = "park" }
+);
+
+states!(
+    /// How a model judges a Worker's latest steps.
+    Course { OnTrack = "on_track", Stuck = "stuck", Drifting = "drifting" }
+);

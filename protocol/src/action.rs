@@ -71,6 +71,31 @@ pub struct Open {
     pub requester: Option<Requester>,
     /// A pull request's branch. The workspace is on it if the machine's policy allows that, and else on its own.
     pub take_over: Option<String>,
+    /// For a ticket that has moved here from another machine.
+    pub handover: Option<Box<Handover>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Handover {
+    /// The hand takes only a name that it could have derived itself, and drops no commit that is on it.
+    pub branch: String,
+    pub checkpoint: Option<Checkpoint>,
+}
+
+/// A workspace's unpushed work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// It holds the files as they stood, and its parent is what was checked out.
+    pub commit: String,
+    /// A git pack of what that commit has and the remote lacks.
+    pub pack: Bytes,
+}
+
+impl Checkpoint {
+    pub fn is_sound(&self) -> bool {
+        let is_id = self.commit.len() == 40 && self.commit.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_id && self.pack.len() <= crate::limits::CHECKPOINT_BYTES
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

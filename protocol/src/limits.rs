@@ -18,6 +18,7 @@ pub const PAGE_BYTES: usize = 48 << 10;
 pub const PATCH_BYTES: usize = 256 << 10;
 /// The largest picture. In base64 it has the 5 MB that providers take.
 pub const IMAGE_BYTES: usize = 3_750_000;
+pub const CHECKPOINT_BYTES: usize = 4 << 20;
 
 pub const REPOS_PER_MACHINE: usize = 1000;
 pub const SLOTS_PER_MACHINE: u32 = 1024;

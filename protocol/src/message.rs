@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    action::{Action, Finished, Outcome},
+    action::{Action, Checkpoint, Finished, Outcome},
     frame::Frame,
     limits,
 };
@@ -33,6 +33,12 @@ pub struct OpId {
     pub seq: u64,
 }
 
+impl OpId {
+    /// A `Halt` of this number closes a workspace for good, because its ticket has moved. Any last checkpoint is sent
+    /// before `Halted`.
+    pub const ALL: u64 = i64::MAX as u64;
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToHand {
     /// Answered by one `Done` on this connection. Several may be in flight, in one workspace too.
@@ -57,6 +63,13 @@ pub enum ToHand {
     /// As `Run`, where several sessions draw numbers for one workspace, so that one may come after a higher one was
     /// released.
     RunShared { op: OpId, action: Action, again: bool },
+    /// What the brain has of an open ticket, sent when a connection begins: the last number given out, and the jobs
+    /// that run. The hand answers `Ahead` if it knows a later number, and `JobEnded` for each job that it does not know.
+    Expect { last: OpId, jobs: Vec<u64> },
+    /// The brain has committed every outcome of the workspace below this number.
+    ReleaseBelow(OpId),
+    /// The brain has committed this `Checkpoint`.
+    ReleaseCheckpoint(OpId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,6 +92,14 @@ pub enum FromHand {
     Notice {
         op: OpId,
         text: String,
+    },
+    /// The last number that the hand knows in a workspace, where that is above what the brain expects.
+    Ahead(OpId),
+    /// Sent unasked where the machine's policy allows it, and again on every connection until it is released or there
+    /// is a later one. `op.seq` is the hand's own number for it. The error says why there is no new one.
+    Checkpoint {
+        op: OpId,
+        taken: Result<Checkpoint, String>,
     },
 }
 

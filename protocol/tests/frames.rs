@@ -17,8 +17,13 @@ use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
 const OP: OpId = OpId { workspace: WorkspaceId(*b"0123456789abcdef"), seq: 300 };
 
+fn checkpoint() -> Checkpoint {
+    Checkpoint { commit: "commit".into(), pack: "pack".into() }
+}
+
 fn to_hand() -> Vec<(&'static str, ToHand)> {
     let run = |action| ToHand::Run { op: OP, action, again: true };
+    let handover = Some(Box::new(Handover { branch: "branch".into(), checkpoint: Some(checkpoint()) }));
     let requester = Some(Requester { name: "name".into(), email: Some("email".into()) });
     let bounds = Bounds { paths: vec!["docs/**".into()], max_lines: Some(200) };
     let trial = proof::Trial { reproduction: Some("test".into()), fix: vec!["path".into()], may_insist: true };
@@ -33,6 +38,7 @@ fn to_hand() -> Vec<(&'static str, ToHand)> {
                 title: "title".into(),
                 requester,
                 take_over: Some("branch".into()),
+                handover,
             })),
         ),
         ("bash", run(Action::Bash { command: "true".into(), terminal: false, patience_ms: 5000, timeout_s: 60 })),
@@ -50,6 +56,9 @@ fn to_hand() -> Vec<(&'static str, ToHand)> {
         ("rest", ToHand::Rest(OP.workspace)),
         ("halt", ToHand::Halt(OP)),
         ("release-notice", ToHand::ReleaseNotice(OP)),
+        ("expect", ToHand::Expect { last: OP, jobs: vec![1] }),
+        ("release-below", ToHand::ReleaseBelow(OP)),
+        ("release-checkpoint", ToHand::ReleaseCheckpoint(OP)),
         ("run-shared", ToHand::RunShared { op: OP, action: Action::Kill { job: 1 }, again: false }),
     ]
 }
@@ -113,6 +122,8 @@ fn from_hand() -> Vec<(&'static str, FromHand)> {
         ("refuted", done(Outcome::Refuted { commit: "commit".into(), proof })),
         ("content", done(Outcome::Content(Content { text: "text".into(), images: vec!["image".into()] }))),
         ("job-ended", FromHand::JobEnded { op: OP, end: end(Exit::Code(0)) }),
+        ("is-ahead", FromHand::Ahead(OP)),
+        ("checkpoint", FromHand::Checkpoint { op: OP, taken: Ok(checkpoint()) }),
         ("halted", FromHand::Halted(OP)),
         ("notice", FromHand::Notice { op: OP, text: "text".into() }),
     ]

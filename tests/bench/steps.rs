@@ -43,7 +43,13 @@ pub async fn measure() -> Value {
 async fn start() -> World {
     let model = ScriptedModel::for_benchmarks(default_router).await;
     let database = Postgres::start(&[]).create_database();
-    let mut world = World::builder().model(model).database(database).without_relay().start().await;
+    let mut world = World::builder()
+        .model(model)
+        .database(database)
+        .without_relay()
+        .config("[limits]\nrequests_per_second = 0")
+        .start()
+        .await;
 
     // Random, so that compression hides nothing.
     let random_text = || STANDARD.encode(manyhands_protocol::random_bytes::<{ FILE_BYTES / 4 * 3 }>());

@@ -14,6 +14,7 @@ mod link;
 mod main_job;
 #[macro_use]
 mod models;
+mod operations;
 mod panel;
 mod secrets;
 mod tls;

@@ -3,7 +3,9 @@
 //! Helpers panic when they fail, as a test would, and say what they were waiting for.
 
 pub mod browser;
+pub mod campaign;
 pub mod chat;
+pub mod fronts;
 pub mod gitea;
 pub mod github;
 pub mod hand;

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    io::Write,
     net::{SocketAddr, TcpListener},
     os::unix::{
         fs::{PermissionsExt, chown},
@@ -23,11 +24,14 @@ use crate::{process::clean_command, wait::DEADLINE};
 /// Postgres refuses to run as root.
 const NOBODY: u32 = 65534;
 
-/// The server stops and its folder goes when this script's input closes, which it does however the tests end.
-const KEEPER: &str = r#"folder=$1; shift; "$@" & read -r _; kill -QUIT $!; wait; rm -rf "$folder""#;
+/// A line of input names a signal that stops the server, and the next line starts it again. It stops for good and its
+/// folder goes when the input closes, which it does however the tests end.
+const KEEPER: &str = r#"folder=$1; shift
+while "$@" & read -r signal; kill -"${signal:-QUIT}" $!; wait; read -r _; do :; done
+rm -rf "$folder""#;
 
 /// Tests kill brains and hands, never the machine, so they need not wait for the disk.
-const FOR_TESTS: [&str; 4] = ["fsync=off", "full_page_writes=off", "autovacuum=off", "max_connections=500"];
+pub const FOR_TESTS: [&str; 4] = ["fsync=off", "full_page_writes=off", "autovacuum=off", "max_connections=500"];
 
 static SHARED: LazyLock<Arc<Postgres>> = LazyLock::new(|| Postgres::start(&FOR_TESTS));
 
@@ -35,36 +39,40 @@ pub struct Postgres {
     address: SocketAddr,
     password: String,
     databases: AtomicU32,
+    folder: PathBuf,
     keeper: Child,
 }
 
 impl Postgres {
     /// A server on loopback with stock settings apart from these.
     pub fn start(settings: &[&str]) -> Arc<Self> {
-        let folder = tempfile::Builder::new().prefix("manyhands-test-pg-").tempdir_in("/tmp").expect("a folder").keep();
-        fs::set_permissions(&folder, fs::Permissions::from_mode(0o700)).expect("our own folder");
         let password = format!("{:032x}", u128::from_le_bytes(manyhands_protocol::random_bytes()));
-        let password_file = folder.join("password");
-        fs::write(&password_file, &password).expect("a writable folder");
-        let as_root = rustix::process::geteuid().is_root();
-        if as_root {
-            for path in [&folder, &password_file] {
-                chown(path, Some(NOBODY), Some(NOBODY)).expect("root can give files away");
-            }
-        }
-        let unprivileged = |program: &Path| {
-            let mut command = clean_command(program, &folder);
-            if as_root {
-                command.uid(NOBODY).gid(NOBODY);
-            }
-            command
-        };
-
+        let folder = private_folder(&[("password", &password)]);
         let initdb = ["-D", "data", "-U", "test", "-A", "password", "--pwfile=password", "-E", "UTF8", "--no-sync"];
-        succeed(unprivileged(&tool("initdb")).args(initdb));
-        let address = TcpListener::bind("127.0.0.1:0").and_then(|free| free.local_addr()).expect("a free port");
-        let log = folder.join("log");
-        let keeper = unprivileged(Path::new("sh"))
+        succeed(unprivileged(tool("initdb"), &folder).args(initdb));
+        Self::launch(folder, password, settings)
+    }
+
+    /// A standby of this server. Once this returns, every commit here waits for it.
+    pub fn synchronous_standby(&self) -> Arc<Self> {
+        let (folder, primary) = (private_folder(&[]), self.url(self.address, "postgres"));
+        let copy = ["-D", "data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--dbname", &primary];
+        succeed(unprivileged(tool("pg_basebackup"), &folder).args(copy));
+        let standby = Self::launch(folder, self.password.clone(), &FOR_TESTS);
+        succeed(&mut self.administer("ALTER SYSTEM SET synchronous_standby_names = '*'"));
+        succeed(&mut self.administer("SELECT pg_reload_conf()"));
+        let state = "SELECT sync_state FROM pg_stat_replication WHERE state = 'streaming'";
+        self.wait_until("have a synchronous standby", || succeed(&mut self.administer(state)).contains(" sync\n"));
+        standby
+    }
+
+    pub fn promote(&self) {
+        succeed(&mut self.administer("SELECT pg_promote()"));
+    }
+
+    fn launch(folder: PathBuf, password: String, settings: &[&str]) -> Arc<Self> {
+        let address = unused_address();
+        let keeper = unprivileged("sh", &folder)
             .args(["-c", KEEPER, "keeper"])
             .args([&folder, &tool("postgres")])
             .args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &address.port().to_string()])
@@ -72,22 +80,56 @@ impl Postgres {
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
-            .stderr(fs::File::create(&log).expect("a writable folder"))
+            .stderr(fs::File::create(folder.join("log")).expect("a writable folder"))
             .spawn()
             .expect("sh is installed");
+        let server = Self { address, password, databases: AtomicU32::new(0), folder, keeper };
+        server.wait_until_ready();
+        Arc::new(server)
+    }
 
+    /// `INT` is a fast shutdown, and `QUIT` is as good as a crash.
+    pub fn stop(&self, signal: &str) {
+        self.tell_keeper(signal);
+        self.wait_until("stop", || !self.folder.join("data/postmaster.pid").exists());
+    }
+
+    pub fn start_again(&self) {
+        self.tell_keeper("");
+        self.wait_until_ready();
+    }
+
+    fn tell_keeper(&self, line: &str) {
+        writeln!(self.keeper.stdin.as_ref().expect("it is piped"), "{line}").expect("the keeper reads");
+    }
+
+    fn wait_until_ready(&self) {
+        self.wait_until("start", || self.read("data/postmaster.pid").contains("\nready"));
+    }
+
+    fn wait_until(&self, what: &str, holds: impl Fn() -> bool) {
         let started = Instant::now();
-        let read = |path: &Path| fs::read_to_string(path).unwrap_or_default();
-        while !read(&folder.join("data/postmaster.pid")).contains("\nready") {
-            assert!(started.elapsed() < DEADLINE, "Postgres did not start:\n{}", read(&log));
+        while !holds() {
+            assert!(started.elapsed() < DEADLINE, "Postgres did not {what}:\n{}", self.read("log"));
             std::thread::sleep(Duration::from_millis(10));
         }
-        Arc::new(Self { address, password, databases: AtomicU32::new(0), keeper })
+    }
+
+    fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.folder.join(file)).unwrap_or_default()
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     pub fn create_database(self: &Arc<Self>) -> Database {
         let name = format!("test_{}", self.databases.fetch_add(1, Ordering::Relaxed));
         succeed(&mut self.administer(&format!("CREATE DATABASE {name}")));
+        self.database(name)
+    }
+
+    fn database(self: &Arc<Self>, name: String) -> Database {
         let url = self.url(self.address, &name);
         let pool = PgPoolOptions::new().max_connections(4).connect_lazy(&url).expect("a database URL");
         Database { server: self.clone(), name, url, pool }
@@ -134,6 +176,19 @@ impl Database {
         self.server.url(relay, &self.name)
     }
 
+    pub fn server(&self) -> &Arc<Postgres> {
+        &self.server
+    }
+
+    pub fn password(&self) -> &str {
+        &self.server.password
+    }
+
+    /// The copy of this database on a standby.
+    pub fn on(&self, standby: &Arc<Postgres>) -> Self {
+        standby.database(self.name.clone())
+    }
+
     /// Everything in the database, as the SQL of a backup.
     pub fn dump(&self) -> String {
         succeed(&mut client("pg_dump", &self.url))
@@ -164,6 +219,34 @@ impl Drop for Database {
         // This only saves disk space: the whole server goes at the end.
         let _ = self.server.administer(&format!("DROP DATABASE {} WITH (FORCE)", self.name)).output();
     }
+}
+
+/// A folder with these files that only a server's user can read. The caller removes it.
+pub fn private_folder(files: &[(&str, &str)]) -> PathBuf {
+    let folder = tempfile::Builder::new().prefix("manyhands-test-pg-").tempdir_in("/tmp").expect("a folder").keep();
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o700)).expect("our own folder");
+    files.iter().for_each(|(name, text)| fs::write(folder.join(name), text).expect("a writable folder"));
+    if rustix::process::geteuid().is_root() {
+        for path in files.iter().map(|(name, _)| folder.join(name)).chain([folder.clone()]) {
+            chown(path, Some(NOBODY), Some(NOBODY)).expect("root can give files away");
+        }
+    }
+    folder
+}
+
+fn unprivileged(program: impl AsRef<std::ffi::OsStr>, folder: &Path) -> Command {
+    let mut command = clean_command(program, folder);
+    if rustix::process::geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command
+}
+
+/// For a server that cannot take port 0. It lies below the ports that the kernel gives out, so it stays free while
+/// the server is stopped.
+pub fn unused_address() -> SocketAddr {
+    let free = |_| TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..32_000))).ok()?.local_addr().ok();
+    (0..100).find_map(free).expect("a free port")
 }
 
 /// A program of the newest Postgres in Debian's layout, or else of the one on `PATH`.

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{config::env, local, net, text::inert};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Options {
     /// Print the API's JSON
     #[arg(long, global = true)]
@@ -80,8 +80,12 @@ impl Client {
 
     /// Prints an answer as JSON, or as `for_people` words it.
     pub fn show(&self, answer: &Value, for_people: impl FnOnce(&Value) -> String) {
-        if self.json { print_raw(&json_text(answer)) } else { print(&for_people(answer)) }
+        show(self.json, answer, for_people);
     }
+}
+
+pub fn show(as_json: bool, answer: &Value, for_people: impl FnOnce(&Value) -> String) {
+    if as_json { print_raw(&json_text(answer)) } else { print(&for_people(answer)) }
 }
 
 pub fn print(text: &str) {

@@ -33,15 +33,17 @@ impl Serve {
     }
 }
 
-const NO_DATABASE: &str =
+pub const NO_DATABASE: &str =
     "set DATABASE_URL, such as postgres://USER:PASSWORD@HOST/DATABASE; `brain up` brings its own database";
 
 pub async fn serve(serve: Serve) -> anyhow::Result<()> {
     let config = serve.config()?;
     let db = Db::open(&env("DATABASE_URL").context(NO_DATABASE)?).await?;
+    crate::serve::raise_descriptor_limit();
+    let patience = config.limits.drain;
     let (server, shutdown) = (Server::bind(config, db).await?, interrupted()?);
     print(&format!("listening on {}", server.listening_on()));
-    server.run(shutdown).await
+    server.run(shutdown, patience).await
 }
 
 #[derive(Subcommand)]

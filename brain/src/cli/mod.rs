@@ -9,6 +9,7 @@ mod doctor;
 mod eval;
 mod keeping;
 mod layout;
+mod operations;
 mod people;
 mod policy;
 mod up;
@@ -39,10 +40,16 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run everything on this machine: a private Postgres, a replica and an approved hand
+    /// Run everything on this machine: a private Postgres, a replica, the Watchdog and an approved hand
     Up(up::Up),
     /// Run one replica on the database at DATABASE_URL
     Serve(direct::Serve),
+    /// Watch the database at DATABASE_URL for work that hangs, loops or drifts, and alert an operator
+    Watchdog {
+        /// The brain.toml to read [env: BRAIN_CONFIG]
+        #[arg(long, value_name = "FILE")]
+        config: Option<std::path::PathBuf>,
+    },
     /// Ask for work, or answer a question
     Ask(ask::Ask),
     /// List tickets, newest first
@@ -66,6 +73,30 @@ enum Command {
         id: TicketId,
         #[command(flatten)]
         options: Options,
+    },
+    /// Continue a ticket on another machine, from its last pushed commit or its checkpoint
+    Move {
+        /// Such as tkt_12
+        id: TicketId,
+        /// An id such as mch_2, or a name
+        machine: String,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Explain why a ticket, trigger, thread, session or machine stands as it does, with the evidence
+    Why {
+        /// Such as tkt_12 or trg_41
+        id: ObjectId,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// List what the Watchdog has found and done, newest first
+    Incidents {
+        /// Only those that last
+        #[arg(long)]
+        open: bool,
+        #[command(flatten)]
+        page: work::Page,
     },
     /// List, approve and revoke machines
     Machines {
@@ -151,7 +182,7 @@ enum Command {
 impl Cli {
     /// A client command has no use for more than one thread.
     pub fn is_server(&self) -> bool {
-        matches!(self.command, Command::Serve(_) | Command::Up(_))
+        matches!(self.command, Command::Serve(_) | Command::Up(_) | Command::Watchdog { .. })
     }
 
     pub async fn run(self) -> anyhow::Result<ExitCode> {
@@ -165,6 +196,10 @@ impl Cli {
             Command::Tickets { open, page } => work::tickets(open, page).await,
             Command::Show { id, page } => work::show(id, page).await,
             Command::Stop { id, options } => work::stop(id, options).await,
+            Command::Watchdog { config } => operations::watchdog(config).await,
+            Command::Move { id, machine, options } => operations::move_ticket(id, machine, options).await,
+            Command::Why { id, options } => operations::why(id, options).await,
+            Command::Incidents { open, page } => operations::incidents(open, page).await,
             Command::Machines { action, options } => admin::machines(action, options).await,
             Command::Policy { action, options } => policy::policy(action, options).await,
             Command::Decisions { action, outcome, page } => policy::decisions(action, outcome, page).await,

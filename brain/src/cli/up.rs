@@ -1,4 +1,4 @@
-//! `brain up`: a private Postgres, a replica and an approved hand, in one terminal.
+//! `brain up`: a private Postgres, a replica, the Watchdog and an approved hand, in one terminal.
 
 use std::{path::PathBuf, pin::pin, process::ExitCode, time::Duration};
 
@@ -20,7 +20,7 @@ use crate::{
         machines::{self, Machine},
         sign_ins::SignIn,
     },
-    tokens,
+    tokens, watchdog,
 };
 
 /// `EX_CONFIG`, by which the quick start knows to run its demonstration.
@@ -98,7 +98,9 @@ async fn serve(
     let server = Server::bind(config, db.clone()).await?;
     let url = server.url().clone();
     let (stop_replica, stopping) = oneshot::channel::<()>();
-    let mut replica = tokio::spawn(server.run(async { stopping.await.unwrap_or_default() }));
+    let watchdog = watchdog::run(server.brain.clone(), watchdog::Outage::default());
+    // No other replica would take over, so a model call is not waited for.
+    let mut replica = tokio::spawn(server.run(async { stopping.await.unwrap_or_default() }, Duration::ZERO));
 
     let working = async {
         keep_token(data, &db).await?;
@@ -117,6 +119,7 @@ async fn serve(
     let result = tokio::select! {
         result = working => result,
         result = ending => result,
+        never = watchdog => match never {},
         ended = &mut replica => return ended?.and(Err(anyhow!("the replica has ended"))),
     };
     let hand_stopped = hand.stop().await;

@@ -127,8 +127,14 @@ async fn check(lab: &Lab<'_>, machine: MachineId, repo: &str, commit: &str, case
     let link = lab.brain.links.get(machine).context("the hand is gone")?;
     let timeout_s = lab.settings.timeout.as_secs().try_into().unwrap_or(u32::MAX).max(1);
     let bash = |command| Action::Bash { command, terminal: false, patience_ms: u32::MAX, timeout_s };
-    let open =
-        Action::Open(Open { repo: repo.into(), ticket: 0, title: "check".into(), requester: None, take_over: None });
+    let open = Action::Open(Open {
+        repo: repo.into(),
+        ticket: 0,
+        title: "check".into(),
+        requester: None,
+        take_over: None,
+        handover: None,
+    });
     let hidden = case.hidden.iter().map(|(path, text)| Action::Write { path: path.clone(), content: text.clone() });
     let checkout = bash(format!("git checkout --quiet --force --detach {commit}"));
     let actions = [open, checkout].into_iter().chain(hidden).chain([bash(case.check.clone())]);

@@ -2,6 +2,7 @@
 
 mod command;
 pub mod mark;
+mod poison;
 mod revision;
 
 pub use command::{Verb, is_stop, parse as parse_command};
@@ -11,6 +12,7 @@ use crate::{
     brain::Brain,
     error::Result,
     hints::Hint,
+    ids::{SpaceId, TriggerId},
     outbox,
     source::DELETED,
     space::Tx,
@@ -33,35 +35,53 @@ const PER_TRANSACTION: usize = 50;
 pub async fn pass(brain: &Brain) -> Result<()> {
     let spaces = decisions::spaces_with_received(&mut *brain.db.conn().await?).await?;
     for space in spaces {
-        let mut tx = brain.begin(space).await?;
-        let ids = decisions::received(&mut tx, space, PER_TRANSACTION as i64).await?;
-        if ids.len() == PER_TRANSACTION {
-            tx.hint(Hint::Gate);
-        }
-        let mut searchable = Vec::new();
-        for trigger in triggers::get_all(&mut tx, &ids).await? {
-            let marks = mark(&tx.policy, &trigger);
-            let trigger = Trigger { class: Some(marks.class), person: marks.person.clone(), ..trigger };
-            let route = route(&mut tx, &trigger, &marks).await?;
-            let decision = Decision {
-                outcome: route.outcome,
-                reason: &route.reason,
-                policy_version: tx.policy_version,
-                marks: Some((marks.class, marks.person.as_deref())),
-                rules: Some(&route.rules),
-            };
-            decisions::set(&mut tx, trigger.id, decision).await?;
-            let taken_up = !matches!(route.outcome, Disposition::Filtered | Disposition::WithAssessor);
-            if taken_up && marks.person.is_some() && trigger.event != DELETED {
-                outbox::acknowledge(&mut tx, &trigger).await?;
-            }
-            if marks.class != Class::Ignored {
-                searchable.push((trigger.id.0, words::index_terms(&trigger.text)));
-            }
-        }
-        documents::put(&mut tx, space, Kind::Trigger, searchable).await?;
-        tx.commit().await?;
+        crate::replica::warn("the gate", pass_in(brain, space).await);
     }
+    Ok(())
+}
+
+async fn pass_in(brain: &Brain, space: SpaceId) -> Result<()> {
+    let mut tx = brain.begin(space).await?;
+    let ids = decisions::received(&mut tx, space, PER_TRANSACTION as i64).await?;
+    match sort(&mut tx, &ids).await {
+        Ok(()) => {}
+        Err(error) if error.is_outage() => return Err(error),
+        Err(_) => {
+            drop(tx);
+            tx = brain.begin(space).await?;
+            poison::sort_one_by_one(&mut tx).await?;
+        }
+    }
+    if ids.len() == PER_TRANSACTION {
+        tx.hint(Hint::Gate);
+    }
+    tx.commit().await
+}
+
+async fn sort(tx: &mut Tx, ids: &[TriggerId]) -> Result<()> {
+    let space = tx.space;
+    let mut searchable = Vec::new();
+    for trigger in triggers::get_all(tx, ids).await? {
+        let marks = mark(&tx.policy, &trigger);
+        let trigger = Trigger { class: Some(marks.class), person: marks.person.clone(), ..trigger };
+        let route = route(tx, &trigger, &marks).await?;
+        let decision = Decision {
+            outcome: route.outcome,
+            reason: &route.reason,
+            policy_version: tx.policy_version,
+            marks: Some((marks.class, marks.person.as_deref())),
+            rules: Some(&route.rules),
+        };
+        decisions::set(tx, trigger.id, decision).await?;
+        let taken_up = !matches!(route.outcome, Disposition::Filtered | Disposition::WithAssessor);
+        if taken_up && marks.person.is_some() && trigger.event != DELETED {
+            outbox::acknowledge(tx, &trigger).await?;
+        }
+        if marks.class != Class::Ignored {
+            searchable.push((trigger.id.0, words::index_terms(&trigger.text)));
+        }
+    }
+    documents::put(tx, space, Kind::Trigger, searchable).await?;
     Ok(())
 }
 

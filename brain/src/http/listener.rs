@@ -10,6 +10,10 @@ use std::{
 
 use anyhow::Context;
 use axum::Router;
+use hyper::{
+    body::Incoming,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -26,8 +30,11 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
+use crate::limits::Crowd;
+
 /// For the TLS handshake, and for each request's headers.
 const PATIENCE: Duration = Duration::from_secs(30);
+const HEADER_BYTES: usize = 32 << 10;
 
 pub struct Listener {
     tcp: TcpListener,
@@ -58,10 +65,10 @@ impl Listener {
         Ok(self.at(SocketAddr::new(ip, self.bound.port())).parse()?)
     }
 
-    pub async fn serve(self, routes: Router) -> Infallible {
+    pub async fn serve(self, routes: Router, crowd: Arc<Crowd>) -> Infallible {
         loop {
-            let stream = match self.tcp.accept().await {
-                Ok((stream, _)) => stream,
+            let (stream, peer) = match self.tcp.accept().await {
+                Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     sleep(Duration::from_millis(100)).await;
@@ -69,23 +76,27 @@ impl Listener {
                 }
             };
             stream.set_nodelay(true).ok();
-            let routes = routes.clone();
-            match self.tls.clone() {
-                None => tokio::spawn(converse(stream, routes)),
-                Some(tls) => tokio::spawn(async move {
-                    if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
-                        converse(stream, routes).await;
-                    }
-                }),
+            let (routes, tls, crowd) = (routes.clone(), self.tls.clone(), crowd.clone());
+            let connection = async move {
+                let Some(tls) = tls else { return converse(stream, peer, routes).await };
+                if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
+                    converse(stream, peer, routes).await;
+                }
             };
+            tokio::spawn(async move { crowd.among(connection).await });
         }
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, routes: Router) {
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: SocketAddr, routes: Router) {
     let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
-    http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).with_upgrades().await.ok();
+    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(HEADER_BYTES);
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(|mut request: hyper::Request<Incoming>| {
+        request.extensions_mut().insert(peer);
+        routes.call(request)
+    });
+    http.serve_connection(TokioIo::new(stream), service).with_upgrades().await.ok();
 }
 
 fn acceptor(chain: &PathBuf, key: &PathBuf) -> anyhow::Result<TlsAcceptor> {

@@ -4,9 +4,11 @@ pub mod admin;
 pub mod caller;
 mod events;
 pub mod extract;
+pub mod guard;
 pub mod keeping;
 pub mod listener;
 mod openapi;
+mod operations;
 pub mod overview;
 pub mod people;
 pub mod policy;
@@ -19,18 +21,18 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    extract::{State, WebSocketUpgrade},
+    extract::State,
     http::{HeaderMap, HeaderValue, StatusCode, Uri},
     middleware::map_response,
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use manyhands_protocol::{LINK_PATH, limits};
+use manyhands_protocol::LINK_PATH;
 use openapi::Api;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{brain::Brain, error::Error, link, panel, source::http::header, store};
+use crate::{brain::Brain, error::Error, panel, source::http::header};
 
 pub type App = State<Arc<Brain>>;
 type Answer<T> = Result<Json<T>, Failure>;
@@ -54,6 +56,9 @@ fn api() -> Api {
         .route("POST /api/tickets/{id}/continue", "Go on with a parked ticket", tickets::go_on)
         .route("POST /api/tickets/{id}/retry", "Try again what was blocked, dropped or stopped", tickets::retry)
         .route("POST /api/tickets/{id}/dismiss", "Take an ended ticket off the Overview", tickets::dismiss)
+        .route("POST /api/tickets/{id}/move", "Continue a ticket on another machine", operations::move_ticket)
+        .route("GET /api/why/{id}", "Why something stands as it does, with the evidence", operations::why)
+        .route("GET /api/incidents", "What the Watchdog has found and done", operations::incidents)
         .route("GET /api/decisions", "List triggers with their Decisions", policy::decisions)
         .route("PUT /api/decisions/{id}/label", "Mark a Decision as right or wrong", policy::label)
         .route("POST /api/decisions/{id}/run", "Open the ticket that a rule would have opened", policy::run)
@@ -96,8 +101,9 @@ pub fn routes(brain: Arc<Brain>) -> Router {
     api()
         .finish()
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .route(LINK_PATH, get(accept_hand))
+        .route("/readyz", get(operations::ready))
+        .route("/metrics", get(operations::metrics))
+        .route(LINK_PATH, get(operations::accept_hand))
         .route("/triggers/{source}", post(sources::webhook))
         .merge(panel::routes())
         .fallback(unknown)
@@ -130,18 +136,6 @@ async fn with_safety_headers(mut response: Response) -> Response {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
     response
-}
-
-async fn ready(State(brain): App) -> Result<&'static str, Failure> {
-    store::now(&mut *brain.db.conn().await?).await?;
-    Ok("ok\n")
-}
-
-async fn accept_hand(State(brain): App, upgrade: WebSocketUpgrade) -> Response {
-    // The default buffer of 128 KiB would be most of what an idle hand costs.
-    let upgrade =
-        upgrade.read_buffer_size(8 << 10).max_message_size(limits::FRAME_BYTES).max_frame_size(limits::FRAME_BYTES);
-    upgrade.on_upgrade(|socket| link::connection::serve(brain, socket))
 }
 
 #[derive(Serialize, JsonSchema)]

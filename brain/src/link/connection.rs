@@ -6,35 +6,45 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, bail};
-use axum::extract::ws::{Message, WebSocket};
+use anyhow::{Context, anyhow, bail, ensure};
 use futures_util::{
     SinkExt, StreamExt,
     stream::{SplitSink, SplitStream},
 };
+use hyper::upgrade::OnUpgrade;
 use manyhands_protocol::{
     frame::Frame,
     limits,
-    message::{FromHand, Offer, ToHand},
+    message::{FromHand, Offer, OpId, ToHand},
 };
 use tokio::{sync::mpsc, time::timeout};
+use tokio_tungstenite::tungstenite::Message;
+use tracing::Instrument;
 
-use super::{Link, handshake};
+use super::{
+    Link, handshake,
+    socket::{self, Socket},
+};
 use crate::{
     brain::Brain,
     hints::Hint,
     ids::MachineId,
-    store::{assignments, machines},
+    store::{assignments, links, machines, moves},
+    ticket::{moving, restored},
     worker::events::{self, Event},
 };
 
 /// How many of a hand's events may wait for the database before its socket is no longer read.
-const EVENT_BACKLOG: usize = 64;
+const EVENT_BACKLOG: usize = 8;
 
-pub async fn serve(brain: Arc<Brain>, mut socket: WebSocket) {
-    let admitted = timeout(limits::HANDSHAKE_DEADLINE, handshake::admit(&brain, &mut socket)).await;
-    let result = match admitted.context("it was too slow").flatten() {
-        Ok(Some((machine, offer))) => hold(&brain, machine, offer, socket).await,
+pub async fn serve(brain: Arc<Brain>, upgrade: OnUpgrade) {
+    let handshake = async { handshake::admit(&brain, socket::narrow(upgrade).await?).await };
+    let admitted = brain.limits.handshakes.among(timeout(limits::HANDSHAKE_DEADLINE, handshake)).await;
+    let admitted = admitted.context("too many were in their handshake").and_then(|it| it.context("it was too slow")?);
+    let result = match admitted {
+        Ok(Some((machine, offer, socket))) => {
+            hold(&brain, machine, offer, socket).instrument(tracing::info_span!("link", %machine)).await
+        }
         other => other.map(drop),
     };
     if let Err(error) = result {
@@ -42,39 +52,52 @@ pub async fn serve(brain: Arc<Brain>, mut socket: WebSocket) {
     }
 }
 
-async fn hold(brain: &Brain, machine: MachineId, offer: Offer, socket: WebSocket) -> anyhow::Result<()> {
-    let mut conn = brain.db.conn().await?;
-    let epoch = machines::set_offer(&mut conn, machine, brain.id, None, &offer).await?.context("its key is revoked")?;
-    let halts = assignments::halts(&mut conn, brain.id, Some(machine)).await;
-    drop(conn);
+async fn hold(brain: &Brain, machine: MachineId, offer: Offer, socket: Socket) -> anyhow::Result<()> {
+    let recorded = async { machines::set_offer(&mut *brain.db.conn().await?, machine, brain.id, None, &offer).await };
+    let epoch = unless_stalled(brain, recorded).await?.context("its key is revoked")?;
     let (link, outgoing) = Link::new(epoch, offer.unavailable.is_none());
     let (sink, stream) = socket.split();
     let (events, backlog) = mpsc::channel(EVENT_BACKLOG);
     let Err(cause) = async {
         // Stops go first, before any Worker can use the link.
-        halts?.into_iter().for_each(|(_, op)| link.send(ToHand::Halt(op)));
+        unless_stalled(brain, first_frames(brain, machine)).await?.into_iter().for_each(|frame| link.send(frame));
         brain.links.insert(machine, &link);
-        tracing::info!(%machine, "connected");
+        ensure!(!brain.life.is_draining(), "this replica is stopping");
+        tracing::info!("connected");
         [Hint::Sessions, Hint::Placement, Hint::Control].into_iter().for_each(|hint| brain.hints.raise_here(hint));
         tokio::select! {
             ended = write(sink, outgoing) => ended,
             ended = read(stream, &link, events) => ended,
             ended = record(brain, machine, &link, backlog) => ended,
-            () = link.closing.notified() => bail!("it was revoked, or has connected anew"),
+            () = link.closing.notified() => bail!("it was revoked or has connected anew, or this replica is stopping"),
         }
     }
     .await;
     brain.links.remove(machine, &link);
-    tracing::info!(%machine, "disconnected: {}", cause.root_cause());
-    while async { machines::disconnect(&mut *brain.db.conn().await?, machine, epoch).await }.await.is_err() {
+    tracing::info!("disconnected: {}", cause.root_cause());
+    let disconnect = || async { machines::disconnect(&mut *brain.db.conn().await?, machine, epoch).await };
+    while unless_stalled(brain, disconnect()).await.is_err() {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     Ok(())
 }
 
+async fn unless_stalled<T>(brain: &Brain, work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+    tokio::select! {
+        done = work => done,
+        () = brain.db.stalled() => Err(sqlx::Error::PoolTimedOut),
+    }
+}
+
+async fn first_frames(brain: &Brain, machine: MachineId) -> sqlx::Result<Vec<ToHand>> {
+    let mut conn = brain.db.conn().await?;
+    let halts = super::halts(&mut conn, brain.id, Some(machine)).await?.into_iter().map(|(_, op)| ToHand::Halt(op));
+    Ok(halts.chain(links::expectations(&mut conn, machine).await?).collect())
+}
+
 /// Pings when it has nothing else to send. What is queued together goes out in one write.
 async fn write(
-    mut sink: SplitSink<WebSocket, Message>,
+    mut sink: SplitSink<Socket, Message>,
     mut outgoing: mpsc::UnboundedReceiver<ToHand>,
 ) -> anyhow::Result<Infallible> {
     let mut queued = Vec::new();
@@ -91,7 +114,7 @@ async fn write(
 
 /// Outcomes go straight to their Workers. All else needs the database, and must not hold them up.
 async fn read(
-    mut stream: SplitStream<WebSocket>,
+    mut stream: SplitStream<Socket>,
     link: &Link,
     events: mpsc::Sender<FromHand>,
 ) -> anyhow::Result<Infallible> {
@@ -103,7 +126,7 @@ async fn read(
                 FromHand::Done { op, outcome } => link.finish(op, outcome),
                 event => events.send(event).await?,
             },
-            Some(Message::Ping(_) | Message::Pong(_)) => {}
+            Some(Message::Ping(_) | Message::Pong(_) | Message::Frame(_)) => {}
             Some(Message::Text(_)) => bail!("it sent text"),
             Some(Message::Close(_)) | None => bail!("it closed the socket"),
         }
@@ -136,6 +159,15 @@ async fn record(
             FromHand::Notice { op, text } => {
                 events::record(brain, machine, op, Event::Notice(text)).await?;
                 link.send(ToHand::ReleaseNotice(op));
+            }
+            FromHand::Checkpoint { op, taken } => {
+                moving::keep_checkpoint(brain, machine, op.workspace, taken).await?;
+                link.send(ToHand::ReleaseCheckpoint(op));
+            }
+            FromHand::Ahead(seen) => restored::hand_is_ahead(brain, machine, seen).await?,
+            FromHand::Halted(op) if op.seq == OpId::ALL => {
+                moves::confirm_halt(&mut *brain.db.conn().await?, machine, op.workspace).await?;
+                brain.hints.raise(Hint::Sessions);
             }
             FromHand::Halted(op) => assignments::confirm_halt(&mut *brain.db.conn().await?, machine, op).await?,
             FromHand::Done { op, outcome } => link.finish(op, outcome),

@@ -1,14 +1,16 @@
 //! From an open socket to an approved machine and its offer.
 
 use anyhow::{Context, bail, ensure};
-use axum::extract::ws::{Message, WebSocket};
+use futures_util::{SinkExt, StreamExt};
 use manyhands_protocol::{
     frame::Frame,
     handshake::{Challenge, Proof, Verdict},
     limits,
     message::{FromHand, Offer},
 };
+use tokio_tungstenite::tungstenite::Message;
 
+use super::socket::{self, Socket};
 use crate::{
     brain::Brain,
     enrollment::{MAX_PENDING, PENDING_EXPIRY_S},
@@ -18,16 +20,16 @@ use crate::{
     text::headline,
 };
 
-async fn send(socket: &mut WebSocket, frame: &impl Frame) -> anyhow::Result<()> {
+async fn send(socket: &mut Socket, frame: &impl Frame) -> anyhow::Result<()> {
     Ok(socket.send(Message::binary(frame.encode()?)).await?)
 }
 
 /// None if the hand closes the socket.
-async fn receive<F: Frame>(socket: &mut WebSocket) -> anyhow::Result<Option<F>> {
+async fn receive<F: Frame>(socket: &mut Socket) -> anyhow::Result<Option<F>> {
     loop {
-        match socket.recv().await {
+        match socket.next().await {
             Some(Ok(Message::Binary(bytes))) => return Ok(Some(F::decode(&bytes)?)),
-            Some(Ok(Message::Ping(_) | Message::Pong(_))) => {}
+            Some(Ok(Message::Ping(_) | Message::Pong(_) | Message::Frame(_))) => {}
             Some(Ok(Message::Text(_))) => bail!("it sent text, so it is no hand"),
             Some(Ok(Message::Close(_)) | Err(_)) | None => return Ok(None),
         }
@@ -35,7 +37,8 @@ async fn receive<F: Frame>(socket: &mut WebSocket) -> anyhow::Result<Option<F>> 
 }
 
 /// None for a key that may not work, and for a hand that only came to join.
-pub async fn admit(brain: &Brain, socket: &mut WebSocket) -> anyhow::Result<Option<(MachineId, Offer)>> {
+pub async fn admit(brain: &Brain, mut narrow: Socket) -> anyhow::Result<Option<(MachineId, Offer, Socket)>> {
+    let socket = &mut narrow;
     let challenge = Challenge::fresh();
     send(socket, &challenge).await?;
     let Some(proof) = receive::<Proof>(socket).await? else { return Ok(None) };
@@ -55,10 +58,13 @@ pub async fn admit(brain: &Brain, socket: &mut WebSocket) -> anyhow::Result<Opti
             ),
         },
     };
-    send(socket, &verdict).await?;
-    let Some(machine) = enrolled.filter(|_| verdict == Verdict::Approved) else { return Ok(None) };
-    match receive(socket).await? {
-        Some(FromHand::Offer(offer)) => Ok(Some((machine.id, tidy(offer).with_context(|| machine.id)?))),
+    let Some(machine) = enrolled.filter(|_| verdict == Verdict::Approved) else {
+        return send(socket, &verdict).await.map(|()| None);
+    };
+    let mut socket = socket::widen(narrow).await;
+    send(&mut socket, &verdict).await?;
+    match receive(&mut socket).await? {
+        Some(FromHand::Offer(offer)) => Ok(Some((machine.id, tidy(offer).with_context(|| machine.id)?, socket))),
         Some(_) => bail!("{} did not begin with its offer", machine.id),
         None => Ok(None),
     }

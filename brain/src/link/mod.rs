@@ -2,6 +2,7 @@
 
 pub mod connection;
 pub mod handshake;
+pub mod socket;
 
 use std::{
     collections::HashMap,
@@ -17,10 +18,22 @@ use manyhands_protocol::{
 };
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use crate::ids::MachineId;
+use crate::{
+    ids::{MachineId, ReplicaId},
+    store::{Conn, assignments, moves},
+};
+
+/// The halts that one machine, or any whose socket `replica` holds, has not confirmed.
+pub async fn halts(
+    conn: &mut Conn,
+    replica: ReplicaId,
+    machine: Option<MachineId>,
+) -> sqlx::Result<Vec<(MachineId, OpId)>> {
+    Ok([assignments::halts(conn, replica, machine).await?, moves::halts(conn, replica, machine).await?].concat())
+}
 
 pub struct Link {
-    epoch: i64,
+    pub epoch: i64,
     outgoing: mpsc::UnboundedSender<ToHand>,
     /// None once the connection is over.
     waiting: Mutex<Option<HashMap<OpId, oneshot::Sender<Outcome>>>>,
@@ -75,6 +88,18 @@ impl Links {
 
     pub fn is_empty(&self) -> bool {
         self.0.lock().expect("not poisoned").is_empty()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.lock().expect("not poisoned").len()
+    }
+
+    pub fn epochs(&self) -> Vec<(MachineId, i64)> {
+        self.0.lock().expect("not poisoned").iter().map(|(machine, link)| (*machine, link.epoch)).collect()
+    }
+
+    pub fn close_all(&self) {
+        self.0.lock().expect("not poisoned").drain().for_each(|(_, link)| link.close());
     }
 
     /// The newest connection wins.

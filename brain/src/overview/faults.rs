@@ -7,11 +7,12 @@ use super::Onlooker;
 use crate::{
     brain::Brain,
     error::Result,
-    states::Enrollment,
+    states::{Enrollment, IncidentKind},
     store::{self, Conn, ledgers, overview::Counts, replicas, sources},
 };
 
 const MOST_MACHINES_NAMED: usize = 5;
+const MOST_INCIDENTS_NAMED: i64 = 20;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Fault {
@@ -60,6 +61,12 @@ pub async fn find(brain: &Brain, conn: &mut Conn, who: &Onlooker<'_>, counts: &C
     }
     if !who.is_operator {
         return Ok(faults);
+    }
+    // The provider and the sources have their own lines.
+    for incident in store::incidents::list(conn, true, i64::MAX, MOST_INCIDENTS_NAMED).await? {
+        if !matches!(incident.kind, IncidentKind::ProviderFailing | IncidentKind::SourceFailing) {
+            add(incident.kind.as_str(), &incident.summary, "`brain incidents` has the evidence.", None);
+        }
     }
     for source in brain.sources.iter() {
         for fault in sources::faults(conn, source.name).await? {

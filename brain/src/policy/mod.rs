@@ -31,6 +31,9 @@ pub struct Policy {
     people: Vec<Person>,
     bots: Vec<Bot>,
     pub rules: Vec<Rule>,
+    /// How long a machine may be offline before its working tickets go to another.
+    #[serde(deserialize_with = "settings::optional_duration")]
+    pub move_after: Option<Duration>,
     pub budgets: Budgets,
     pub attention: Attention,
     pub pull_requests: PullRequests,

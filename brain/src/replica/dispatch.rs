@@ -2,8 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use futures_util::FutureExt;
 use manyhands_protocol::message::ToHand;
 use tokio::task::{AbortHandle, JoinSet};
+use tracing::Instrument;
 
 use super::slots;
 use crate::{
@@ -11,10 +13,10 @@ use crate::{
     desk::{Desk, assessor::Assessor, router::Router},
     error::Result,
     hints::Hint,
+    link,
     session::drive,
     states::RoleName,
     store::{
-        assignments,
         leases::{self, Claimed, Lease},
         machines,
     },
@@ -55,6 +57,14 @@ impl Dispatcher {
 
     async fn claim(&mut self) -> Result<()> {
         self.forget_finished();
+        if self.brain.life.is_draining() {
+            // What has just been let go is for the others.
+            self.brain.hints.for_others.notify_one();
+            if self.running.is_empty() {
+                self.brain.life.drained.notify_one();
+            }
+            return Ok(());
+        }
         let mut conn = self.brain.db.conn().await?;
         let mut candidates = leases::candidates(&mut conn, self.brain.id).await?;
         let linked = |machine| self.brain.links.get(machine).is_some_and(|link| link.takes_work());
@@ -71,11 +81,14 @@ impl Dispatcher {
 
     fn start(&mut self, claimed: Claimed) {
         let (brain, lease, role) = (self.brain.clone(), claimed.lease, claimed.role);
-        let task = match (role, claimed.ticket) {
-            (_, Some(ticket)) => self.tasks.spawn(drive(brain, claimed, Worker::new(ticket, role))),
-            (RoleName::Router, None) => self.tasks.spawn(drive(brain, claimed, Desk::<Router>::default())),
-            (_, None) => self.tasks.spawn(drive(brain, claimed, Desk::<Assessor>::default())),
+        let ticket = claimed.ticket.map(tracing::field::display);
+        let span = tracing::info_span!("session", session = %lease.session, %role, ticket);
+        let work = match (role, claimed.ticket) {
+            (_, Some(ticket)) => drive(brain, claimed, Worker::new(ticket, role)).boxed(),
+            (RoleName::Router, None) => drive(brain, claimed, Desk::<Router>::default()).boxed(),
+            (_, None) => drive(brain, claimed, Desk::<Assessor>::default()).boxed(),
         };
+        let task = self.tasks.spawn(work.instrument(span));
         self.running.insert(lease, (role, task));
     }
 
@@ -89,7 +102,7 @@ impl Dispatcher {
             leases::abandon(&mut conn, orphan).await?;
             brain.hints.raise(Hint::Sessions);
         }
-        for (machine, op) in assignments::halts(&mut conn, brain.id, None).await? {
+        for (machine, op) in link::halts(&mut conn, brain.id, None).await? {
             brain.links.get(machine).inspect(|link| link.send(ToHand::Halt(op)));
         }
         for machine in machines::revoked_but_linked(&mut conn, brain.id).await? {

@@ -151,12 +151,17 @@ impl Log {
 
 /// Gives each call of a session that will never run again its one result.
 pub async fn cancel_open_calls(conn: &mut Conn, session: SessionId) -> Result<()> {
+    answer_open_calls(conn, session, "cancelled, because the ticket was stopped").await
+}
+
+/// Gives each open call of a suspended session this error.
+pub async fn answer_open_calls(conn: &mut Conn, session: SessionId, error: &str) -> Result<()> {
     let (first, bodies) = sessions::context(conn, session).await?;
     let mut log = Log::default();
     for body in &bodies {
         log.push(Entry::decode(body)?);
     }
-    let cancelled = Entry::Result(Answer::failed("cancelled, because the ticket was stopped")).encode();
+    let cancelled = Entry::Result(Answer::failed(error)).encode();
     let entries = vec![cancelled; log.calls().len() - log.answers.len()];
     Ok(sessions::append(conn, session, (first + bodies.len() as i32, &entries)).await?)
 }

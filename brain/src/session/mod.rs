@@ -150,6 +150,11 @@ impl Session {
         Ok(leases::draw_ops(conn, self.lease, self.counters.ops, count).await?.ok_or(Error::Interrupted)? - count)
     }
 
+    /// The lowest number whose outcome may not be in the log.
+    pub fn first_open_op(&self) -> i64 {
+        self.log.open_calls().next().map_or(self.counters.ops + 1, |(_, op)| op)
+    }
+
     pub fn may_have_sent(&self, op: i64) -> bool {
         op <= self.inherited_ops
     }
@@ -225,7 +230,7 @@ impl Session {
     /// Makes the call that has been reserved, and puts its real cost in place of the reservation.
     async fn ask(&mut self) -> Result<Reply, Failure> {
         let reserved = self.estimate();
-        let result = self.engine().model.call(&self.conversation).await;
+        let result = crate::metrics::model_call(self.role, self.engine().model.call(&self.conversation)).await;
         let cost = match &result {
             Ok(reply) => self.engine().prices.cost(reply.usage),
             Err(failure) if failure.kind == crate::model::FailureKind::Broken => reserved,

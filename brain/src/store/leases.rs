@@ -95,7 +95,8 @@ pub async fn claim(conn: &mut Conn, me: ReplicaId, sessions: &[SessionId]) -> Re
         "UPDATE sessions SET holder = $1, epoch = epoch + 1 WHERE id IN (
              SELECT id FROM sessions s WHERE id = ANY($2) AND runnable_at <= clock()
                AND CASE WHEN machine_id IS NULL THEN holder IS NULL OR NOT is_alive(holder)
-                        ELSE EXISTS (SELECT FROM machines m WHERE m.id = s.machine_id AND m.replica_id = $1) END
+                        ELSE EXISTS (SELECT FROM machines m WHERE m.id = s.machine_id AND m.replica_id = $1)
+                             AND (holder IS NULL OR NOT is_draining(holder)) END
              FOR NO KEY UPDATE SKIP LOCKED)
          RETURNING id, epoch, space_id, role, ticket_id, context_from, ops, failures, breaks, allowance_scopes,
                    allowance_tokens, allowance_micros, spent_tokens, spent_micros, spent_input, spent_cached,
@@ -198,6 +199,7 @@ pub async fn draw_ops(conn: &mut Conn, lease: Lease, own: i64, count: i64) -> Re
 
 pub struct Standing {
     pub stale: bool,
+    /// Also while the replica that holds it drains.
     pub paused: bool,
     pub cooling_until: Option<Time>,
 }
@@ -206,7 +208,7 @@ pub struct Standing {
 pub async fn standing(conn: &mut Conn, lease: Lease, cooldown: Cooldown<'_>) -> Result<Option<Standing>> {
     query_as!(
         Standing,
-        r#"SELECT stale, EXISTS (SELECT FROM holds WHERE name = 'pause') AS "paused!",
+        r#"SELECT stale, EXISTS (SELECT FROM holds WHERE name = 'pause') OR is_draining(holder) AS "paused!",
                   (SELECT until + make_interval(secs => $4) FROM holds
                    WHERE name = $3 AND until > clock() - make_interval(secs => $4)) AS cooling_until
            FROM sessions WHERE id = $1 AND epoch = $2"#,

@@ -49,7 +49,9 @@ pub async fn approve(
     expiry_s: f64,
 ) -> Result<Option<MachineId>> {
     query_scalar!(
-        "UPDATE machines SET state = 'approved', owner = $2 WHERE fingerprint = $1
+        "UPDATE machines SET state = 'approved', owner = $2,
+                must_evict = must_evict OR state = 'approved' AND $2::text IS NOT NULL AND owner IS DISTINCT FROM $2
+         WHERE fingerprint = $1
            AND (state = 'approved' OR state = 'pending' AND seen_at >= clock() - make_interval(secs => $3))
          RETURNING id",
         key.to_string(),

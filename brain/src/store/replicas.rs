@@ -15,19 +15,30 @@ pub async fn register(conn: &mut Conn, lease_s: f64) -> Result<ReplicaId> {
     .await
 }
 
-/// Renews all of a replica's leases at once. Returns whether another replica is alive.
-pub async fn heartbeat(db: &Db, replica: ReplicaId, lease_s: f64) -> Result<bool> {
+/// Renews all of a replica's leases at once. Returns in how many seconds the first other replica's run out, if any
+/// other is alive.
+pub async fn heartbeat(db: &Db, replica: ReplicaId, lease_s: f64, draining: bool) -> Result<Option<f64>> {
     query_scalar!(
-        r#"WITH beat AS (
-               INSERT INTO replicas (id, alive_until) OVERRIDING SYSTEM VALUE
-               VALUES ($1, now() + make_interval(secs => $2))
-               ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until)
-           SELECT EXISTS (SELECT FROM replicas WHERE id <> $1 AND alive_until > now()) AS "others!""#,
+        "WITH beat AS (
+             INSERT INTO replicas AS r (id, alive_until, draining) OVERRIDING SYSTEM VALUE
+             VALUES ($1, now() + make_interval(secs => $2), $3)
+             ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until, draining = r.draining OR $3,
+                 up_since = CASE WHEN r.alive_until > now() - interval '10 seconds' THEN r.up_since ELSE clock() END)
+         SELECT extract(epoch FROM min(alive_until) - now())::float8 FROM replicas WHERE id <> $1 AND alive_until > now()",
         replica.0,
-        lease_s
+        lease_s,
+        draining
     )
-    .fetch_one(&db.reserve)
+    .fetch_one(&db.heartbeat_pool())
     .await
+}
+
+pub async fn mark_draining(db: &Db, replica: ReplicaId) -> Result<()> {
+    query!("UPDATE replicas SET draining = true WHERE id = $1", replica.0).execute(&db.heartbeat_pool()).await.map(drop)
+}
+
+pub async fn ping(listener: &mut PgListener) -> Result<()> {
+    sqlx::Executor::execute(listener, "SELECT").await.map(drop)
 }
 
 pub async fn notify(conn: &mut Conn, payload: &str) -> Result<()> {
@@ -35,7 +46,7 @@ pub async fn notify(conn: &mut Conn, payload: &str) -> Result<()> {
 }
 
 pub async fn listen(db: &Db) -> Result<PgListener> {
-    let mut listener = PgListener::connect_with(&db.reserve).await?;
+    let mut listener = db.listener().await?;
     listener.listen("manyhands").await?;
     Ok(listener)
 }
@@ -72,7 +83,13 @@ pub async fn is_paused(conn: &mut Conn) -> Result<bool> {
     query_scalar!(r#"SELECT EXISTS (SELECT FROM holds WHERE name = 'pause') AS "paused!""#).fetch_one(conn).await
 }
 
-/// Frees a replica's leases at once.
+/// Frees a replica's leases at once, and tells the others.
 pub async fn retire(db: &Db, replica: ReplicaId) -> Result<()> {
-    query!("DELETE FROM replicas WHERE id = $1", replica.0).execute(&db.reserve).await.map(drop)
+    query!(
+        "WITH retired AS (UPDATE replicas SET alive_until = now() WHERE id = $1) SELECT FROM pg_notify('manyhands', '')",
+        replica.0
+    )
+    .execute(&db.heartbeat_pool())
+    .await
+    .map(drop)
 }

@@ -30,6 +30,10 @@ pub async fn policy_version(conn: &mut Conn, space: SpaceId) -> Result<i32> {
     query_scalar!("SELECT policy_version FROM spaces WHERE id = $1", space.0).fetch_one(conn).await
 }
 
+pub async fn router(conn: &mut Conn, space: SpaceId) -> Result<SessionId> {
+    query_scalar!("SELECT id FROM sessions WHERE space_id = $1 AND role = 'router'", space.0).fetch_one(conn).await
+}
+
 pub async fn by_name(conn: &mut Conn, name: &str) -> Result<Option<SpaceId>> {
     query_scalar!("SELECT id FROM spaces WHERE name = $1", name).fetch_optional(conn).await
 }

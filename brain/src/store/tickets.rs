@@ -225,13 +225,15 @@ pub struct Due {
     pub ticket: TicketId,
 }
 
-/// Open tickets that have, or can only have, a machine that is revoked. A removed person's stay parked.
+/// Open tickets that have, or can only have, a machine that is revoked or has just become another person's. A
+/// removed person's stay parked.
 pub async fn stranded(conn: &mut Conn) -> Result<Vec<Due>> {
     query_as!(
         Due,
         "SELECT t.space_id AS space, t.id AS ticket FROM tickets t LEFT JOIN assignments a ON a.ticket_id = t.id
          WHERE t.stage IN ('waiting_for_machine', 'working', 'asking', 'parked')
-           AND coalesce(a.machine_id, t.wanted_machine) IN (SELECT id FROM machines WHERE state = 'revoked')
+           AND coalesce(a.machine_id, t.wanted_machine) IN (
+               SELECT id FROM machines WHERE state = 'revoked' OR must_evict AND owner IS DISTINCT FROM t.person)
            AND NOT (t.stage = 'parked' AND t.parked_for = 'policy' AND t.person IS NOT NULL
                     AND NOT EXISTS (SELECT FROM grants WHERE name = t.person))"
     )

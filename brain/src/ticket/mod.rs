@@ -1,10 +1,12 @@
 //! A ticket's life: open, park, resume, end, stop.
 
 pub mod delivery;
+pub mod moving;
 pub mod orders;
 pub mod placement;
 pub mod pull;
 pub mod report;
+pub mod restored;
 pub mod review;
 pub mod steer;
 

@@ -8,14 +8,14 @@ use crate::{
     brain::Brain,
     enrollment,
     error::{Result, refuse},
-    ids::{MachineId, TicketId},
+    ids::{MachineId, SpaceId, TicketId},
     mandate::Mandate,
     outbox,
     policy::Policy,
     space::Tx,
     states::{Purpose, Stage},
     store::{
-        assignments, inputs,
+        self, assignments, inputs,
         machines::{self, Machine},
         tickets::{self, OpenFilter, Ticket},
     },
@@ -26,7 +26,11 @@ pub const TELL_UNPLACED_AFTER_S: f64 = 3.0;
 pub const TELL_OFFLINE_AFTER_S: f64 = 120.0;
 
 /// The person's own machine comes first, and then the shared one that is least busy for its size.
-fn choose<'a>(usable: &'a [Machine], repo: &str, wanted: Option<MachineId>) -> Option<(&'a Machine, &'a String)> {
+pub(super) fn choose<'a>(
+    usable: &'a [Machine],
+    repo: &str,
+    wanted: Option<MachineId>,
+) -> Option<(&'a Machine, &'a String)> {
     usable
         .iter()
         .filter(|machine| machine.takes_work() && wanted.is_none_or(|id| id == machine.id))
@@ -130,19 +134,32 @@ pub async fn pass(brain: &Brain) -> Result<()> {
     enrollment::end_stranded_tickets(brain).await?;
     let spaces = tickets::spaces_with_unplaced(&mut *brain.db.conn().await?).await?;
     for space in spaces {
-        let mut tx = brain.begin(space).await?;
-        let waiting = OpenFilter { stage: Some(Stage::WaitingForMachine), ..OpenFilter::default() };
-        let mut hopeless = HashSet::new();
-        for mut ticket in tickets::open(&mut tx, space, waiting).await?.into_iter().rev() {
-            let Mandate { person, repo, remote, .. } = ticket.mandate.0.clone();
-            let needs = (person, repo, remote, ticket.wanted_machine);
-            if !hopeless.contains(&needs) && !place(&mut tx, &mut ticket).await? {
-                hopeless.insert(needs);
-            }
-        }
-        tx.commit().await?;
+        crate::replica::warn("placing tickets", place_all(brain, space).await);
     }
     Ok(())
+}
+
+async fn place_all(brain: &Brain, space: SpaceId) -> Result<()> {
+    let mut tx = brain.begin(space).await?;
+    let waiting = OpenFilter { stage: Some(Stage::WaitingForMachine), ..OpenFilter::default() };
+    let mut hopeless = HashSet::new();
+    for mut ticket in tickets::open(&mut tx, space, waiting).await?.into_iter().rev() {
+        let Mandate { person, repo, remote, .. } = ticket.mandate.0.clone();
+        let needs = (person, repo, remote, ticket.wanted_machine);
+        if hopeless.contains(&needs) {
+            continue;
+        }
+        store::savepoint(&mut tx).await?;
+        match place(&mut tx, &mut ticket).await {
+            Ok(true) => {}
+            Ok(false) => _ = hopeless.insert(needs),
+            Err(error) => {
+                store::undo_to_savepoint(&mut tx).await?;
+                tracing::error!(ticket = %ticket.id, "it cannot be placed, and is passed over: {error}");
+            }
+        }
+    }
+    tx.commit().await
 }
 
 pub async fn tell_of_wait(tx: &mut Tx, id: TicketId) -> Result<()> {

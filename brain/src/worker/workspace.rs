@@ -82,6 +82,10 @@ impl Workspace {
             stays_awake: false,
             unreleased: Vec::new(),
         };
+        // A release can be lost with a link or a replica.
+        if is_open && !workspace.is_shared {
+            workspace.send(ToHand::ReleaseBelow(workspace.op(session.first_open_op())));
+        }
         Ok((is_open || workspace.open(session, ticket).await?).then_some(workspace))
     }
 
@@ -89,12 +93,19 @@ impl Workspace {
         let op = session.take_ops(1);
         let mut tx = session.begin().await?;
         let take_over = ticket::pull::branch_to_take_over(&mut tx, ticket).await?;
+        let handover = ticket::moving::handover(&mut tx, ticket).await?;
         let email = |name: &str| tx.policy.person(name)?.email.as_deref().map(String::from);
         let requester = ticket.mandate.person.clone().map(|name| Requester { email: email(&name), name });
         tx.commit().await?;
         let repo = ticket.mandate.repo.clone().unwrap_or_default();
-        let open =
-            Action::Open(Open { repo, ticket: ticket.id.0 as u64, title: ticket.title.clone(), requester, take_over });
+        let open = Action::Open(Open {
+            repo,
+            ticket: ticket.id.0 as u64,
+            title: ticket.title.clone(),
+            requester,
+            take_over,
+            handover,
+        });
         let outcome = self.run(session, op, open.clone()).await?;
         self.unreleased.push(self.op(op));
         if outcome == Outcome::Ahead {
@@ -108,6 +119,7 @@ impl Workspace {
             let briefing = render::briefing(&opened, &platform);
             self.site = Site { briefing, root: Text::from(opened.root).into(), guides: opened.guides.into() };
             assignments::set_opened(&mut tx, ticket.id, &Text::from(opened.branch), &self.site).await?;
+            ticket::moving::arrive(&mut tx, ticket, &self.site.briefing).await?;
         } else {
             let why = headline(&render::outcome(JobId(op), &open, &outcome).text, 2000);
             let note = format!("Its workspace could not be set up. Say \"continue\" to try again. {why}");
@@ -211,10 +223,8 @@ async fn keep(
     let (id, clean) = (errand.job(), |text: String| String::from(Text::from(text)));
     match (errand.action, outcome) {
         (_, Outcome::Ahead) => {
-            let note = "Its machine remembers later work than the database does, as after a restore from a backup. \
-                        Check the branch, then say \"continue\" or \"stop\".";
             let mut ticket = tx.ticket(ticket.id).await?;
-            ticket::park(tx, &mut ticket, ParkedFor::Fault, note).await?;
+            ticket::restored::park(tx, &mut ticket).await?;
         }
         (Action::Deliver { title, body, .. }, Outcome::Delivered(pushed)) => {
             let (commit, branch, proof) = (clean(pushed.commit), clean(pushed.branch), pushed.proof.into());

@@ -20,6 +20,7 @@ use tokio::{
 };
 
 use crate::{
+    delivery::checkpoint::Checkpoints,
     git::{Git, Mirrors},
     home::{self, Home},
     journal::{Digest, Entry, Journal},
@@ -39,6 +40,7 @@ pub struct Daemon {
     pub outlet: Outlet,
     pub mirrors: Mirrors,
     pub workspaces: Workspaces,
+    pub checkpoints: Checkpoints,
     pub link: RefCell<link::State>,
     /// It holds the policy that is in force.
     pub proxy: Rc<Proxy>,
@@ -66,6 +68,7 @@ impl Daemon {
             reloading: Mutex::default(),
             mirrors: Mirrors::new(home.mirrors()),
             workspaces: Workspaces::default(),
+            checkpoints: Checkpoints::default(),
             link: link::State::Connecting.into(),
             sandbox_fault: RefCell::default(),
             remotes: RefCell::default(),
@@ -175,6 +178,7 @@ impl Daemon {
         let frames = self.outlet.connect();
         self.outlet.send(FromHand::Offer(self.offer()));
         self.journal.ledger().unreleased().for_each(|frame| self.outlet.send(frame));
+        self.checkpoints.unreleased().into_iter().for_each(|frame| self.outlet.send(frame));
         frames
     }
 
@@ -198,6 +202,24 @@ impl Daemon {
             ToHand::ReleaseNotice(op) => note_if_known(op, Entry::NoticeReleased(op)),
             ToHand::Rest(id) => self.workspaces.rest(self, id),
             ToHand::Halt(op) => operation::halt(self, op),
+            ToHand::Expect { last, jobs } => self.compare(last, jobs),
+            ToHand::ReleaseBelow(op) => {
+                let held = self.journal.ledger().held_below(op);
+                held.into_iter().for_each(|op| self.journal.note(Entry::Released(op)));
+            }
+            ToHand::ReleaseCheckpoint(op) => self.checkpoints.release(op),
+        }
+    }
+
+    /// Either side may have lost its records: the brain to a restore, or this machine with its journal.
+    fn compare(&self, last: OpId, jobs: Vec<u64>) {
+        let ledger = self.journal.ledger();
+        if let Some(seq) = ledger.last_seen(last.workspace).filter(|seq| *seq > last.seq) {
+            return self.outlet.send(FromHand::Ahead(OpId { seq, ..last }));
+        }
+        for op in jobs.into_iter().map(|seq| OpId { seq, ..last }).filter(|op| !ledger.has_job(*op)) {
+            let end = Output::recover(&self.home, op).unwrap_or_default().finished();
+            self.outlet.send(FromHand::JobEnded { op, end });
         }
     }
 

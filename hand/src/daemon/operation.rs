@@ -13,7 +13,9 @@ use tokio::task::spawn_local;
 
 use super::Daemon;
 use crate::{
-    audit, delivery, guides,
+    audit,
+    delivery::{self, checkpoint},
+    guides,
     journal::{Admission, Digest, Entry},
     sandbox::channel::{Reply, Request},
     workspace::{self, Lease, Workspace, jobs},
@@ -121,6 +123,9 @@ async fn run(daemon: Rc<Daemon>, workspace: Rc<Workspace>, op: OpId, digest: Opt
         }
     }
     daemon.outlet.answer(op, outcome);
+    if digest.is_some() {
+        checkpoint::schedule(&daemon, &workspace);
+    }
     workspace.end(&daemon, op.seq);
 }
 
@@ -237,6 +242,9 @@ pub fn halt(daemon: &Rc<Daemon>, op: OpId) {
         }
         if let Err(error) = daemon.journal.sync_together().await {
             tracing::error!("{error:#}");
+        }
+        if op.seq == OpId::ALL {
+            checkpoint::send_last(&daemon, op.workspace).await;
         }
         daemon.outlet.send(FromHand::Halted(op));
     });

@@ -5,11 +5,13 @@ use std::{
     cell::{Cell, RefCell},
     collections::HashSet,
     rc::Rc,
+    time::{Duration, SystemTime},
 };
 
 use manyhands_protocol::{
     action::Outcome,
     frame::Frame,
+    limits::SILENCE_DEADLINE,
     message::{FromHand, OpId},
 };
 use tokio::sync::mpsc;
@@ -28,12 +30,27 @@ pub struct Outlet {
     asked: RefCell<HashSet<OpId>>,
     /// Jobs whose `Running` no connection has been given, so that their ends must wait.
     untold: RefCell<HashSet<OpId>>,
+    /// By the wall clock, which goes on while a laptop sleeps.
+    heard_at: Cell<SystemTime>,
 }
 
 impl Outlet {
     pub fn new(vault: Rc<Vault>) -> Self {
         let (connection, unsent, asked, untold) = Default::default();
-        Self { vault, connection, unsent, asked, untold }
+        Self { vault, connection, unsent, asked, untold, heard_at: SystemTime::UNIX_EPOCH.into() }
+    }
+
+    pub fn note_heard(&self) {
+        self.heard_at.set(SystemTime::now());
+    }
+
+    /// Returns once a brain that was heard from just now waits for this operation. Without that, its ticket may have
+    /// been stopped or moved meanwhile.
+    pub async fn until_wanted(&self, op: OpId) {
+        let is_heard = || self.heard_at.get().elapsed().is_ok_and(|silence| silence < SILENCE_DEADLINE);
+        while !(self.asked.borrow().contains(&op) && is_heard()) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
     }
 
     pub fn connect(&self) -> mpsc::UnboundedReceiver<Vec<u8>> {

@@ -1,6 +1,7 @@
 //! Delivery: commit in the sandbox, take the commits out, inspect and try them, and push one branch against an expected head.
 
 pub mod approval;
+pub mod checkpoint;
 mod inspect;
 mod lfs;
 mod scan;
@@ -13,6 +14,7 @@ use inspect::Candidate;
 pub use inspect::name_some;
 use manyhands_protocol::{
     action::{Bounds, Delivered, Outcome},
+    message::OpId,
     proof::Trial,
 };
 use staging::Staging;
@@ -42,7 +44,10 @@ pub async fn deliver(
         "Nothing was pushed: the title and body are over {LONGEST_TEXT} bytes"
     );
     match prepare(lease, seq, title, body, bounds, trial).await.context("Nothing was pushed")? {
-        Ok(ready) => push(lease, &ready).await.map(|()| Outcome::Delivered(ready.delivered)),
+        Ok(ready) => {
+            lease.daemon.outlet.until_wanted(OpId { workspace: lease.workspace.id, seq }).await;
+            push(lease, &ready).await.map(|()| Outcome::Delivered(ready.delivered))
+        }
         Err(refuted) => Ok(refuted),
     }
 }

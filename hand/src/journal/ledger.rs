@@ -113,6 +113,22 @@ impl Ledger {
         self.0.get(&op.workspace).is_some_and(|book| book.operations.contains_key(&op.seq))
     }
 
+    pub fn held_below(&self, op: OpId) -> Vec<OpId> {
+        let held = self.0.get(&op.workspace).into_iter().flat_map(|book| book.operations.range(..op.seq));
+        held.map(|(&seq, _)| OpId { seq, ..op }).collect()
+    }
+
+    pub fn has_job(&self, op: OpId) -> bool {
+        self.0.get(&op.workspace).is_some_and(|book| book.jobs.contains_key(&op.seq))
+    }
+
+    /// The highest number that a brain has used in the workspace.
+    pub fn last_seen(&self, workspace: WorkspaceId) -> Option<u64> {
+        let book = self.0.get(&workspace)?;
+        let apart = book.released_apart.as_ref().and_then(|numbers| numbers.last().copied());
+        book.operations.keys().next_back().copied().max(book.released).max(book.halted).max(apart)
+    }
+
     pub fn knows(&self, workspace: WorkspaceId) -> bool {
         self.0.contains_key(&workspace)
     }

@@ -44,6 +44,7 @@ async fn read(daemon: &Rc<Daemon>, mut stream: SplitStream<Socket>, ping: &Notif
                 timeout(deadline - patience, stream.next()).await.ok().context("the brain fell silent")?
             }
         };
+        daemon.outlet.note_heard();
         match message.transpose().map_err(plainly)? {
             Some(Message::Binary(bytes)) => daemon.receive(ToHand::decode(&bytes)?),
             Some(Message::Close(_)) | None => bail!("the brain closed the connection"),

@@ -60,6 +60,9 @@ pub struct Repo {
     /// Patterns for the branches of people's pull requests that a ticket may push to.
     #[serde(default)]
     take_over: Vec<String>,
+    /// Whether the brain is sent copies of unpushed work.
+    #[serde(default)]
+    pub checkpoints: bool,
     #[serde(default)]
     pub allow: Vec<HostRule>,
     #[serde(default)]

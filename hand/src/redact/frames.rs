@@ -16,7 +16,9 @@ impl Redactor {
             FromHand::Done { op: _, outcome } => self.screen_outcome(outcome),
             FromHand::JobEnded { op: _, end } => self.screen_end(end),
             FromHand::Notice { op: _, text } => self.screen_texts([text]),
-            FromHand::Halted(_) => {}
+            FromHand::Checkpoint { op: _, taken: Err(why) } => self.screen_texts([why]),
+            // A pack is compressed, so its objects are scanned before it is made.
+            FromHand::Checkpoint { op: _, taken: Ok(_) } | FromHand::Halted(_) | FromHand::Ahead(_) => {}
         }
     }
 

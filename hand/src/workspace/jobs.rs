@@ -140,6 +140,7 @@ async fn see_out(lease: Lease, seq: u64, job: Rc<Job>, mut process: Process, lim
     job.explain_refusals();
     job.output.borrow_mut().end(stored);
     job.ended.notify_waiters();
+    crate::delivery::checkpoint::schedule(&lease.daemon, &lease.workspace);
     exit.map(drop)
 }
 

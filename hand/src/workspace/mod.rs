@@ -217,6 +217,10 @@ impl Workspace {
         daemon.changed.notify_waiters();
     }
 
+    pub fn has_operation(&self) -> bool {
+        !self.in_flight.borrow().is_empty()
+    }
+
     fn is_idle(&self) -> bool {
         self.leases.get() == 0 && self.in_flight.borrow().is_empty()
     }

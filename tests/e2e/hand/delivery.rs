@@ -144,6 +144,7 @@ async fn tickets_open_and_deliver_at_once_without_racing_on_the_mirror() {
         title: "Same".into(),
         requester: None,
         take_over: None,
+        handover: None,
     });
     for action in [open, bash("echo $RANDOM$RANDOM >mine"), delivery()] {
         for ticket in &tickets {

@@ -64,6 +64,7 @@ async fn it_cannot_move_another_branch_or_a_tag() {
             title: title.into(),
             requester,
             take_over: None,
+            handover: None,
         });
         rig.run(&ticket, open).await;
         let tricks = "echo evil >file && git add file && git commit -m Evil && git branch --force main && git tag -am v v1 && \

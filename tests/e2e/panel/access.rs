@@ -14,7 +14,8 @@ const MEMBERS_MAY: &str = "
     POST /api/tickets/{id}/continue, POST /api/tickets/{id}/retry, POST /api/tickets/{id}/dismiss, GET /api/decisions,
     GET /api/rules, GET /api/policy, GET /api/texts/{name}, GET /api/texts/{name}/history, GET /api/me,
     POST /api/me/sign-in-link, DELETE /api/sign-in, GET /api/memories, POST /api/memories, PUT /api/memories/{id},
-    DELETE /api/memories/{id}, GET /api/schedules, DELETE /api/schedules/{id}, GET /api/machines,";
+    DELETE /api/memories/{id}, GET /api/schedules, DELETE /api/schedules/{id}, GET /api/machines,
+    POST /api/tickets/{id}/move, GET /api/why/{id},";
 
 struct Route {
     name: String,

@@ -186,6 +186,10 @@ impl FakeChat {
         self.shared.lock().troubles.extend(troubles);
     }
 
+    pub fn troubles_left(&self) -> usize {
+        self.shared.lock().troubles.len()
+    }
+
     pub async fn troubles_met(&self) {
         until("every trouble to be met", async || self.shared.lock().troubles.is_empty()).await;
     }

@@ -74,6 +74,7 @@ impl Ticket {
             title: "Fix the sum!".into(),
             requester,
             take_over: None,
+            handover: None,
         })
     }
 }
@@ -150,13 +151,8 @@ impl Rig {
         self.machine.hand_home().join("policy.toml")
     }
 
-    /// Puts `top` before the policy file's text and `bottom` after it, which is in the last repository's table.
     pub fn extend_policy(&self, top: &str, bottom: &str) {
-        let text = fs::read_to_string(self.policy_file()).expect("a policy");
-        let key = |line: &str| line.split('=').next().map(String::from);
-        let kept = text.lines().filter(|line| !top.lines().any(|new| key(new) == key(line)));
-        let lines: Vec<_> = top.lines().chain(kept).chain(bottom.lines()).collect();
-        fs::write(self.policy_file(), lines.join("\n") + "\n").expect("a writable policy");
+        self.machine.extend_policy(top, bottom);
     }
 
     pub async fn status(&self) -> Value {

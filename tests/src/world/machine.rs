@@ -48,6 +48,16 @@ impl Machine {
         run(self.command(&["repo", "add"]).arg(&repo.checkout)).await.ok();
     }
 
+    /// Puts `top` before the policy file's text and `bottom` after it, which is in the last repository's table.
+    pub fn extend_policy(&self, top: &str, bottom: &str) {
+        let file = self.hand_home().join("policy.toml");
+        let text = fs::read_to_string(&file).expect("a policy");
+        let key = |line: &str| line.split('=').next().map(String::from);
+        let kept = text.lines().filter(|line| !top.lines().any(|new| key(new) == key(line)));
+        let lines: Vec<_> = top.lines().chain(kept).chain(bottom.lines()).collect();
+        fs::write(&file, lines.join("\n") + "\n").expect("a writable policy");
+    }
+
     /// Starts `hand run`, after a SIGKILL for one that still runs.
     pub fn start(&mut self) {
         self.kill();

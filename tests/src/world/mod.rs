@@ -79,6 +79,13 @@ impl World {
         Replica::start(self.server_command(&[])).await
     }
 
+    /// `brain watchdog`, once it has the database.
+    pub async fn start_watchdog(&self) -> crate::Process {
+        let mut watchdog = crate::Process::spawn(&mut self.server_command(&["watchdog"]));
+        watchdog.says("watching").await;
+        watchdog
+    }
+
     /// Sends new connections to this replica, and returns the one that had them.
     pub fn switch_to(&mut self, replica: Replica) -> Replica {
         self.relay.point_to(replica.address);

@@ -1,0 +1,125 @@
+//! Probes, metrics, the hands' socket, the Watchdog's findings, and moving a ticket.
+
+use std::{net::SocketAddr, time::Duration};
+
+use axum::{
+    Extension, Json,
+    extract::{Request, State},
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Answer, App, Failure,
+    extract::{Body, Caller, Id, Operator, Paging, Person, Query, bad_request},
+};
+use crate::{
+    error::Error,
+    ids::{ObjectId, TicketId},
+    link, metrics,
+    store::{
+        self,
+        incidents::{self, Incident, Presence},
+    },
+    text::Text,
+    ticket::moving::{self, Moved},
+    watchdog::why::{self, Why},
+};
+
+const READY_DEADLINE: Duration = Duration::from_secs(5);
+
+fn unless_draining(brain: &crate::brain::Brain) -> Result<(), Failure> {
+    match brain.life.is_draining() {
+        true => Err(Failure(StatusCode::SERVICE_UNAVAILABLE, "this replica is stopping; try another".into())),
+        false => Ok(()),
+    }
+}
+
+pub async fn ready(State(brain): App) -> Result<&'static str, Failure> {
+    unless_draining(&brain)?;
+    let answer = tokio::time::timeout(READY_DEADLINE, async { store::now(&mut *brain.db.conn().await?).await });
+    answer.await.unwrap_or(Err(sqlx::Error::PoolTimedOut))?;
+    Ok("ok\n")
+}
+
+pub async fn accept_hand(State(brain): App, request: Request) -> Result<Response, Failure> {
+    unless_draining(&brain)?;
+    let (response, upgrade) =
+        link::socket::accept(request).ok_or_else(|| bad_request("this is the hands' websocket"))?;
+    tokio::spawn(link::connection::serve(brain, upgrade));
+    Ok(response)
+}
+
+/// Any token will do, and a scraper on this machine needs none.
+pub async fn metrics(
+    State(brain): App,
+    Extension(peer): Extension<SocketAddr>,
+    headers: HeaderMap,
+    caller: Result<Caller, Failure>,
+) -> Result<Response, Failure> {
+    let is_forwarded = ["forwarded", "x-forwarded-for", "x-real-ip"].iter().any(|name| headers.contains_key(*name));
+    if is_forwarded || !peer.ip().to_canonical().is_loopback() {
+        caller?;
+    }
+    let text = metrics::render(&brain).await.map_err(|error| Error::Internal(error.into()))?;
+    Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response())
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct WhichIncidents {
+    /// Only those that last.
+    #[serde(default)]
+    open: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Incidents {
+    watchdog: Presence,
+    incidents: Vec<Incident>,
+    before: Option<i64>,
+}
+
+pub async fn incidents(
+    State(brain): App,
+    _: Operator,
+    Query(paging): Query<Paging>,
+    Query(which): Query<WhichIncidents>,
+) -> Answer<Incidents> {
+    let mut conn = brain.db.conn().await?;
+    let incidents = incidents::list(&mut conn, which.open, paging.below(), paging.limit()).await?;
+    let before = paging.next(incidents.iter().map(|incident| incident.id));
+    Ok(Json(Incidents { watchdog: incidents::presence(&mut conn).await?, incidents, before }))
+}
+
+pub async fn why(State(brain): App, Person(caller): Person, Id(id): Id<ObjectId>) -> Answer<Why> {
+    let caller = caller.at(&brain, id).await?;
+    Ok(Json(why::why(&mut *brain.db.snapshot().await?, &caller.viewer(), id).await?))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Destination {
+    /// Its id or its name.
+    machine: Text,
+}
+
+pub async fn move_ticket(
+    State(brain): App,
+    Person(caller): Person,
+    Id(id): Id<TicketId>,
+    Body(destination): Body<Destination>,
+) -> Answer<Moved> {
+    let caller = caller.at(&brain, ObjectId::Ticket(id)).await?;
+    let (mut tx, person) = caller.begin(&brain).await?;
+    let mut ticket = tx.ticket(id).await?;
+    let is_own = ticket.mandate.person.as_ref() == Some(&person);
+    if !is_own && !caller.is_operator() {
+        return Err(Error::Forbidden(format!("only whoever asked for {id}, or an operator, can move it")).into());
+    }
+    let moved = moving::on_request(&mut tx, &mut ticket, destination.machine.trim(), &person).await?;
+    caller.actor().did(&mut tx, "ticket.moved", id, &moved.machine.to_string()).await?;
+    tx.commit().await?;
+    Ok(Json(moved))
+}

@@ -1,0 +1,180 @@
+//! The connections to Postgres, which may restart, fail over or sit behind PgBouncer.
+
+use std::{
+    sync::{
+        Arc, RwLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, bail, ensure};
+use sqlx::{
+    ConnectOptions, Connection, PgPool, Postgres, Transaction,
+    migrate::MigrateError,
+    pool::PoolConnection,
+    postgres::{PgConnectOptions, PgListener, PgPoolOptions},
+};
+use tokio::{sync::Notify, time::timeout};
+
+use super::Conn;
+use crate::config::env;
+
+const CONNECTIONS: u32 = 16;
+const PATIENCE: Duration = Duration::from_secs(10);
+/// While the database is known to be away, callers are not kept waiting for it.
+const PATIENCE_IN_OUTAGE: Duration = Duration::from_secs(1);
+/// Pauses between tries to connect grow to a fifth of this, so the heartbeat is back soon after the database.
+const HEARTBEAT_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Db(Arc<Shared>);
+
+struct Shared {
+    options: PgConnectOptions,
+    /// For LISTEN, which a pooler in transaction mode does not pass on.
+    direct: PgConnectOptions,
+    pools: RwLock<Pools>,
+    is_away: AtomicBool,
+    stalled: Notify,
+}
+
+struct Pools {
+    work: PgPool,
+    /// The heartbeat must not queue behind work.
+    heartbeat: PgPool,
+}
+
+impl Pools {
+    fn new(options: &PgConnectOptions) -> Self {
+        Self { work: pool(options, CONNECTIONS, PATIENCE), heartbeat: pool(options, 1, HEARTBEAT_PATIENCE) }
+    }
+}
+
+fn pool(options: &PgConnectOptions, size: u32, patience: Duration) -> PgPool {
+    let pool = PgPoolOptions::new().max_connections(size).acquire_timeout(patience).test_before_acquire(false);
+    pool.connect_lazy_with(options.clone())
+}
+
+fn options(variable: &str, url: &str) -> anyhow::Result<PgConnectOptions> {
+    let wrong = || format!("{variable} should look like postgres://USER:PASSWORD@HOST/DATABASE");
+    let options: PgConnectOptions = url.trim().parse().with_context(wrong)?;
+    // PgBouncer refuses a connection that sets `extra_float_digits`, which binary results do not need.
+    Ok(options.application_name("manyhands").extra_float_digits(None).disable_statement_logging())
+}
+
+impl Db {
+    /// Connects and brings the schema up to date.
+    pub async fn open(url: &str) -> anyhow::Result<Self> {
+        let options = options("DATABASE_URL", url)?;
+        let direct = env("DATABASE_DIRECT_URL").map(|url| self::options("DATABASE_DIRECT_URL", &url)).transpose()?;
+        let mut conn = options.connect().await.context("cannot connect to the database at DATABASE_URL")?;
+        let db = Self(Arc::new(Shared {
+            direct: direct.unwrap_or(options.clone()),
+            pools: Pools::new(&options).into(),
+            is_away: false.into(),
+            stalled: Notify::new(),
+            options,
+        }));
+        check(&mut conn).await?;
+        // A pooler that mixes up prepared statements shows it on the second connection at the latest.
+        check(&mut *db.conn().await?).await?;
+        migrate(&mut conn).await?;
+        conn.close().await?;
+        Ok(db)
+    }
+
+    pub async fn conn(&self) -> sqlx::Result<PoolConnection<Postgres>> {
+        let acquire = self.0.pools.read().expect("not poisoned").work.acquire();
+        if self.is_away() {
+            return timeout(PATIENCE_IN_OUTAGE, acquire).await.unwrap_or(Err(sqlx::Error::PoolTimedOut));
+        }
+        acquire.await
+    }
+
+    pub async fn begin(&self) -> sqlx::Result<Transaction<'static, Postgres>> {
+        Transaction::begin(self.conn().await?, None).await
+    }
+
+    /// A read-only transaction whose queries all see one moment.
+    pub async fn snapshot(&self) -> sqlx::Result<Transaction<'static, Postgres>> {
+        let statement = sqlx::SqlStr::from_static("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
+        Transaction::begin(self.conn().await?, Some(statement)).await
+    }
+
+    pub(super) fn heartbeat_pool(&self) -> PgPool {
+        self.0.pools.read().expect("not poisoned").heartbeat.clone()
+    }
+
+    pub(super) async fn listener(&self) -> sqlx::Result<PgListener> {
+        PgListener::connect_with(&pool(&self.0.direct, 1, HEARTBEAT_PATIENCE)).await
+    }
+
+    pub fn is_away(&self) -> bool {
+        self.0.is_away.load(Ordering::Relaxed)
+    }
+
+    /// After a failure all connections are made anew: the idle ones are dead, or lead to a server that is now a standby.
+    pub fn set_away(&self, is_away: bool) {
+        self.0.is_away.store(is_away, Ordering::Relaxed);
+        if is_away {
+            self.renew();
+        }
+    }
+
+    pub fn renew(&self) {
+        *self.0.pools.write().expect("not poisoned") = Pools::new(&self.0.options);
+    }
+
+    /// The server has vanished without closing its connections, so whoever waits on one would wait for ever.
+    pub fn declare_stalled(&self) {
+        self.set_away(true);
+        self.0.stalled.notify_waiters();
+    }
+
+    /// Resolves at the next [`Self::declare_stalled`].
+    pub fn stalled(&self) -> impl Future<Output = ()> {
+        self.0.stalled.notified()
+    }
+}
+
+async fn check(conn: &mut Conn) -> anyhow::Result<()> {
+    let encoding = sqlx::query_scalar!(r#"SELECT current_setting('server_encoding') AS "name!""#).fetch_one(conn).await;
+    match encoding {
+        // A prepared statement exists already, or does not.
+        Err(sqlx::Error::Database(error)) if matches!(error.code().as_deref(), Some("42P05" | "26000")) => bail!(
+            "the pooler at DATABASE_URL mixes up prepared statements. In transaction mode, PgBouncer must be version \
+             1.21 or later, with `max_prepared_statements = 500`"
+        ),
+        Err(error) => return Err(error.into()),
+        Ok(name) => ensure!(name == "UTF8", "the database's encoding is {name}; create it with ENCODING 'UTF8'"),
+    }
+    Ok(())
+}
+
+/// In one transaction, because behind a pooler a session's lock would stay with whichever connection took it.
+async fn migrate(conn: &mut Conn) -> anyhow::Result<()> {
+    let mut tx = conn.begin().await?;
+    let start = "SET LOCAL client_min_messages = warning; SET LOCAL idle_in_transaction_session_timeout = '30s';
+                 SELECT pg_advisory_xact_lock(hashtext('manyhands migrations'))";
+    sqlx::raw_sql(start).execute(&mut *tx).await?;
+    match sqlx::migrate!().set_locking(false).run_direct(None, &mut *tx, false).await {
+        Err(MigrateError::VersionMissing(version)) => {
+            bail!("a newer brain wrote this database (schema {version}): upgrade this one")
+        }
+        result => result.context("cannot migrate the database")?,
+    }
+    Ok(tx.commit().await?)
+}
+
+/// Whether the same statement may well work later. Anything else is a fault of the statement or its rows.
+pub fn is_outage(error: &sqlx::Error) -> bool {
+    use sqlx::Error::{Database, Io, PoolClosed, PoolTimedOut, Protocol, Tls};
+    match error {
+        // The connection, the transaction's state, a conflict, resources, a lock, an operator, the system.
+        Database(error) => error
+            .code()
+            .is_some_and(|code| ["08", "25", "40", "53", "55", "57", "58"].iter().any(|class| code.starts_with(class))),
+        other => matches!(other, Io(_) | Tls(_) | Protocol(_) | PoolTimedOut | PoolClosed),
+    }
+}
