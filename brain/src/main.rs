@@ -41,6 +41,7 @@ mod source;
 mod space;
 mod states;
 mod store;
+mod target;
 mod text;
 mod texts;
 mod ticket;

@@ -12,12 +12,16 @@ use crate::{
     space::Tx,
     states::Purpose,
     store::{
+        chats,
         posts::{self, Addressee, NewPost},
         tickets::Ticket,
         triggers::{self, Trigger},
     },
     words,
 };
+
+/// One person's hourly cap on a service is that of this many threads.
+const THREADS_PER_PERSON: i64 = 4;
 
 /// Sends what is due: API threads here, and the others by whichever replica holds their source.
 pub async fn pass(brain: &Brain) -> Result<()> {
@@ -65,7 +69,14 @@ pub async fn post_at(tx: &mut Tx, post: NewPost<'_>, address: Option<&str>) -> R
         address: address.or(answered.as_ref().and_then(|trigger| trigger.address.as_deref())),
         mention: mention.filter(|_| matches!(post.purpose, Purpose::Question | Purpose::Reminder)),
     };
-    insert(tx, NewPost { text: &text, ..post }, to).await
+    let (thread, key) = (post.thread, post.key);
+    insert(tx, NewPost { text: &text, ..post }, to).await?;
+    // A bot with a member's account may answer each post in a new thread.
+    if let Some(account) = speaker {
+        let per_hour = THREADS_PER_PERSON * i64::from(policy.attention.replies_per_hour.get());
+        chats::cap_for(tx, thread, key, &format!("{source} {account}"), per_hour).await?;
+    }
+    Ok(())
 }
 
 async fn insert(tx: &mut Tx, post: NewPost<'_>, to: Addressee<'_>) -> Result<()> {

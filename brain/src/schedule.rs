@@ -114,6 +114,7 @@ pub async fn fire(tx: &mut Tx, id: ScheduleId) -> Result<()> {
         addressed: true,
         text: &words.text,
         schedule: Some(id),
+        target: None,
     };
     let router = tx.router;
     if !schedules::has_waiting_run(tx, id, router).await? {

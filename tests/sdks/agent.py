@@ -32,6 +32,7 @@ def slack() -> None:
     from slack_sdk import WebClient
     from slack_sdk.signature import SignatureVerifier
     from slack_sdk.socket_mode import SocketModeClient
+    from slack_sdk.socket_mode.request import SocketModeRequest
     from slack_sdk.socket_mode.response import SocketModeResponse
 
     web = WebClient(os.environ["BRAIN_SLACK_TOKEN"], base_url=os.environ["BRAIN_SLACK_API_URL"] + "/")
@@ -47,7 +48,7 @@ def slack() -> None:
         answer(json.loads(body)["event"])
         return 200
 
-    def envelope(client: Any, request: Any) -> None:
+    def envelope(client: SocketModeClient, request: SocketModeRequest) -> None:
         answer(request.payload["event"])
         client.send_socket_mode_response(SocketModeResponse(request.envelope_id))
 
@@ -60,13 +61,13 @@ def slack() -> None:
 
 def feishu() -> None:
     import lark_oapi as lark
-    from lark_oapi.api.im.v1 import ReplyMessageRequest, ReplyMessageRequestBody
+    from lark_oapi.api.im.v1 import P2ImMessageReceiveV1, ReplyMessageRequest, ReplyMessageRequestBody
 
     names = ("APP_ID", "APP_SECRET", "API_URL", "ENCRYPT_KEY", "VERIFICATION_TOKEN")
     app, secret, url, key, token = (os.environ[f"BRAIN_FEISHU_{name}"] for name in names)
     api = lark.Client.builder().app_id(app).app_secret(secret).domain(url).build()
 
-    def answer(data: Any) -> None:
+    def answer(data: P2ImMessageReceiveV1) -> None:
         message = data.event.message
         if message.mentions:
             content = json.dumps({"text": json.loads(message.content)["text"].split()[-1]})

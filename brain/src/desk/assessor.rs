@@ -135,14 +135,15 @@ async fn accept(
     if policy.mode != Mode::Auto {
         return Ok((Disposition::WouldAccept, format!("{rule} would accept it")));
     }
-    let subscribed = tickets::subscribed_to(tx, trigger.thread).await?;
+    let subscribed = ticket::steer::followers(tx, trigger).await?;
     if let Some(open) = tickets::get_all(tx, &subscribed).await?.iter().find(|ticket| !ticket.stage.has_ended()) {
         refuse!("{} is already at work in this thread: ignore this message", open.id);
     }
+    let named = crate::store::targets::repo(tx, trigger).await?;
     let derive = |repo| Mandate::derive(&policy, trigger, Class::Inferred, Some(rule), repo).map_err(Error::Refused);
     let mut mandate = derive(None)?;
     if mandate.repo.is_none() {
-        let repo = repo.filter(|_| trigger.remote.is_none());
+        let repo = named.as_deref().or(repo).filter(|_| trigger.remote.is_none());
         mandate = derive(placement::resolve(tx, &mandate, repo, None).await?.0.as_deref())?;
     }
     let ticket = ticket::open(tx, trigger, title, mandate, None).await?;

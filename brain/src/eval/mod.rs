@@ -174,6 +174,7 @@ fn message<'a>(space: SpaceId, thread_key: &'a str, text: &'a str) -> NewTrigger
         addressed: true,
         text,
         schedule: None,
+        target: None,
     }
 }
 

@@ -102,6 +102,7 @@ mod tests {
             person: None,
             rules: Vec::new(),
             is_right: None,
+            target: None,
         }
     }
 

@@ -21,7 +21,7 @@ use crate::{
         decisions::{self, Decision},
         documents::{self, Kind},
         inbox::Mail,
-        inputs, sessions,
+        inputs, sessions, targets,
         tickets::{self, Ticket},
         triggers::{self, Trigger},
     },
@@ -113,7 +113,8 @@ async fn route(tx: &mut Tx, trigger: &Trigger, marks: &Marks) -> Result<Route> {
     if trigger.schedule.is_some() || (marks.person.is_none() && !marks.is_bot) {
         return unclaimed(tx, trigger, marks, "").await;
     }
-    let order = tickets::subscribed_to(tx, trigger.thread).await?;
+    let owners = targets::owners(tx, trigger).await?;
+    let order = if owners.is_empty() { steer::followers(tx, trigger).await? } else { owners.clone() };
     let mut subscribed = tickets::get_all(tx, &order).await?;
     subscribed.sort_by_key(|ticket| order.iter().position(|id| *id == ticket.id));
     // Correcting an old message wakes no ended ticket.
@@ -127,6 +128,8 @@ async fn route(tx: &mut Tx, trigger: &Trigger, marks: &Marks) -> Result<Route> {
     }
     match pass_through(tx, trigger, subscribed).await? {
         Ok(route) => Ok(route),
+        // No rule opens a second ticket for what fails on a ticket's own branch.
+        Err(why) if marks.is_bot && !owners.is_empty() => Ok(Route::new(Disposition::Filtered, why)),
         Err(why) => unclaimed(tx, trigger, marks, &why).await,
     }
 }

@@ -17,6 +17,7 @@ use crate::{
         progress::{self, Progress},
     },
     store::triggers::{NewTrigger, Receipt},
+    target::{Number, Target},
     text::Text,
 };
 
@@ -29,6 +30,13 @@ pub struct Message {
     event: Option<Text>,
     /// False for what a person said without meaning the agent.
     addressed: Option<bool>,
+    /// The repository that it is about: its name on a machine, `owner/name` or a clone URL.
+    repo: Option<Text>,
+    /// With this or `pull_request`, it goes to the ticket that owns that.
+    branch: Option<Text>,
+    pull_request: Option<Number>,
+    /// If a later push of the ticket's has replaced it, the event is dropped.
+    commit: Option<Text>,
 }
 
 pub async fn receive(
@@ -36,6 +44,7 @@ pub async fn receive(
     caller: Caller,
     Body(message): Body<Message>,
 ) -> Result<Accepted<Receipt>, Failure> {
+    let target = Target::new(message.repo, message.branch, message.pull_request, message.commit)?;
     let new = NewTrigger {
         space: caller.space,
         source: intake::API,
@@ -47,6 +56,7 @@ pub async fn receive(
         addressed: message.addressed.unwrap_or(true),
         text: &message.text,
         schedule: None,
+        target: target.as_ref(),
     };
     let receipt = intake::receive(&mut *brain.db.conn().await?, new).await?;
     brain.hints.raise(Hint::Gate);

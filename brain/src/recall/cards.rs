@@ -17,7 +17,8 @@ pub fn heading(trigger: &Trigger) -> String {
 pub fn message(trigger: &Trigger, notes: &[&str], chars: usize) -> String {
     let run = trigger.schedule.map(|id| format!("a run of the schedule {id}: what it asks for is due now"));
     let edit = trigger.revises.filter(|_| trigger.event == EDITED).map(|id| format!("an edit: {id} now reads so"));
-    let notes = notes.iter().copied().chain(run.as_deref()).chain(edit.as_deref());
+    let target = trigger.target.as_deref().map(ToString::to_string);
+    let notes = notes.iter().copied().chain([&run, &edit, &target].into_iter().filter_map(Option::as_deref));
     let notes: Vec<_> = notes.filter(|note| !note.is_empty()).collect();
     let notes = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join("; ")) };
     format!("{}{notes}:\n{}", heading(trigger), excerpt(&trigger.text, chars, trigger.id))

@@ -90,12 +90,14 @@ pub fn settled<T>(port: &Port, received: Result<T, Fault>) -> Result<(), Fault> 
     Ok(())
 }
 
-/// A post, and after it a link to its ticket.
+/// A post, and after it its pull request or else its branch, and its ticket.
 pub fn compose(port: &Port, post: &Outgoing) -> Vec<Block> {
     let mut blocks = markdown::blocks(&clip(&post.text, MAX_POST_CHARS));
-    if let Some((ticket, link)) = post.ticket.zip(post.link(port)) {
-        blocks.push(Block::Line(vec![Span { text: ticket.to_string(), link: Some(link), ..Span::default() }]));
-    }
+    let branch = post.branch.clone().filter(|_| post.pull_request.is_none());
+    blocks.extend(branch.map(|text| Block::Line(vec![Span { text, code: true, ..Span::default() }])));
+    let ticket = post.ticket.map(|ticket| ticket.to_string()).zip(post.link(port));
+    let links = post.pull_request.iter().map(|url| (url.clone(), url.clone())).chain(ticket);
+    blocks.extend(links.map(|(text, url)| Block::Line(vec![Span { text, link: Some(url), ..Span::default() }])));
     blocks
 }
 

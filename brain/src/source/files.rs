@@ -12,7 +12,6 @@ use super::{
     http,
 };
 use crate::{
-    gate::mark::{covering, mark},
     states::Class,
     store::{tickets, triggers::Trigger},
 };
@@ -71,12 +70,10 @@ pub async fn fetch<S: Store>(
 }
 
 async fn may_reach_a_worker(port: &Port, trigger: &Trigger, is_reply: bool) -> Result<bool, Fault> {
-    let policy = port.policy(trigger.space).await?;
-    let marks = mark(&policy, trigger);
-    Ok(match marks.class {
+    Ok(match port.marks(trigger).await?.class {
         Class::Ignored => false,
         Class::Explicit => true,
-        Class::Inferred => trigger.revises.is_none() && (is_reply || covering(&policy, trigger, &marks).is_ok()),
+        Class::Inferred => trigger.revises.is_none() && (is_reply || port.has_rule_for(trigger).await?),
     })
 }
 

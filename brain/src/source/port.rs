@@ -97,6 +97,7 @@ impl Port {
             addressed,
             text: &text,
             schedule: None,
+            target: None,
         };
         intake::check_keys(&new)?;
         let (receipt, is_new) = triggers::insert_once(&mut db, &new).await?;

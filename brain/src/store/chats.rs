@@ -81,3 +81,20 @@ pub async fn subscribe_beside(conn: &mut Conn, ticket: TicketId, sibling: Thread
     let thread = triggers::ensure_thread(conn, sibling.space, &sibling.source, key).await?;
     tickets::subscribe(conn, ticket, thread).await
 }
+
+/// Puts a new post off until it is within the hourly cap of the person whom it answers, over all their threads.
+pub async fn cap_for(conn: &mut Conn, thread: ThreadId, key: &str, addressee: &str, per_hour: i64) -> Result<()> {
+    query!(
+        "UPDATE posts SET addressee = $3, due_at = greatest(due_at, (
+             SELECT due_at + interval '1 hour' FROM posts WHERE addressee = $3
+             ORDER BY due_at DESC OFFSET $4::bigint - 1 LIMIT 1))
+         WHERE thread_id = $1 AND key = $2 AND addressee IS NULL AND is_reply(purpose)",
+        thread.0,
+        key,
+        addressee,
+        per_hour
+    )
+    .execute(conn)
+    .await
+    .map(drop)
+}

@@ -33,6 +33,7 @@ pub mod sign_ins;
 pub mod sources;
 pub mod spaces;
 pub mod subagents;
+pub mod targets;
 pub mod tickets;
 pub mod tokens;
 pub mod triggers;

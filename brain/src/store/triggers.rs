@@ -1,12 +1,13 @@
 //! Threads and the triggers in them.
 
 use serde::Serialize;
-use sqlx::{Result, query, query_as, query_scalar};
+use sqlx::{Result, query, query_as, query_scalar, types::Json};
 
 use super::{Conn, Time, numbers};
 use crate::{
     ids::{ScheduleId, SpaceId, ThreadId, TriggerId},
     states::{Class, Disposition, Sender},
+    target::Target,
 };
 
 pub async fn ensure_thread(conn: &mut Conn, space: SpaceId, source: &str, key: &str) -> Result<ThreadId> {
@@ -60,6 +61,7 @@ pub struct NewTrigger<'a> {
     pub addressed: bool,
     pub text: &'a str,
     pub schedule: Option<ScheduleId>,
+    pub target: Option<&'a Target>,
 }
 
 #[derive(Serialize, schemars::JsonSchema)]
@@ -77,8 +79,9 @@ pub async fn insert_once(conn: &mut Conn, new: &NewTrigger<'_>) -> Result<(Recei
     let thread_id = ensure_thread(conn, new.space, new.source, new.thread_key).await?;
     let inserted = query_scalar!(
         "WITH new AS (
-             INSERT INTO triggers (space_id, thread_id, source, account, sender, key, event, addressed, text, schedule_id)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING RETURNING id)
+             INSERT INTO triggers
+                 (space_id, thread_id, source, account, sender, key, event, addressed, text, schedule_id, target)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) ON CONFLICT DO NOTHING RETURNING id)
          INSERT INTO decisions (trigger_id, space_id) SELECT id, $1 FROM new RETURNING trigger_id",
         new.space.0,
         thread_id.0,
@@ -89,7 +92,8 @@ pub async fn insert_once(conn: &mut Conn, new: &NewTrigger<'_>) -> Result<(Recei
         new.event,
         new.addressed,
         new.text,
-        new.schedule.map(i64::from)
+        new.schedule.map(i64::from),
+        new.target.map(Json) as _
     )
     .fetch_optional(&mut *conn)
     .await?;
@@ -168,6 +172,7 @@ pub struct Trigger {
     pub revises: Option<TriggerId>,
     /// The repository that its thread is about.
     pub remote: Option<String>,
+    pub target: Option<Json<Target>>,
     pub created_at: Time,
     pub outcome: Disposition,
     pub reason: String,
@@ -196,11 +201,11 @@ pub async fn get_all(conn: &mut Conn, ids: &[TriggerId]) -> Result<Vec<Trigger>>
     }
     query_as!(
         Trigger,
-        "SELECT t.id, t.space_id AS space, t.thread_id AS thread, h.key AS thread_key, t.source, t.account, t.sender,
+        r#"SELECT t.id, t.space_id AS space, t.thread_id AS thread, h.key AS thread_key, t.source, t.account, t.sender,
                 t.event, t.addressed, t.text, t.schedule_id AS schedule, t.address, t.revises, h.remote, t.created_at,
-                d.outcome, d.reason, d.policy_version, d.class, d.person, d.rules, d.is_right
+                d.outcome, d.reason, d.policy_version, d.class, d.person, d.rules, d.is_right, t.target AS "target: _"
          FROM triggers t JOIN threads h ON h.id = t.thread_id JOIN decisions d ON d.trigger_id = t.id
-         WHERE t.id = ANY($1) ORDER BY t.id",
+         WHERE t.id = ANY($1) ORDER BY t.id"#,
         &numbers(ids)
     )
     .fetch_all(conn)

@@ -42,6 +42,7 @@ async fn say(tx: &mut Tx, who: Speaker<'_>, thread_key: &str, text: &str, key: O
         addressed: true,
         text,
         schedule: None,
+        target: None,
     };
     intake::receive(tx, new).await
 }

@@ -192,6 +192,7 @@ async fn has_pushed(tx: &mut Tx, ticket: TicketId, commit: &str) -> Result<bool>
 /// not. Past the Policy's cap it says so there, once.
 pub async fn admit_round(tx: &mut Tx, ticket: &Ticket, trigger: &Trigger) -> Result<Result<(), String>> {
     let commit = trigger.address.as_deref().filter(|_| is_for_the_owner(trigger));
+    let commit = commit.or(trigger.target.as_ref().and_then(|target| target.commit.as_deref()));
     if let Some(commit) = commit.filter(|commit| ticket.commit.as_deref() != Some(commit))
         && has_pushed(tx, ticket.id, commit).await?
     {
@@ -219,7 +220,9 @@ pub async fn admit_round(tx: &mut Tx, ticket: &Ticket, trigger: &Trigger) -> Res
             "I have had {cap} round(s) on {what} here, and leave the rest to a person. Comment to have me go on."
         );
         let key = &format!("{} {kind} cap {}", ticket.id, ticket.commit.as_deref().unwrap_or_default());
-        let (thread, purpose, ticket) = (trigger.thread, Purpose::Question, Some(ticket.id));
+        // Nobody reads the thread that an outside CI posts to.
+        let on_pull = pulls::of_ticket(tx, ticket.id).await?.and_then(|pull| pull.thread);
+        let (thread, purpose, ticket) = (on_pull.unwrap_or(ticket.thread), Purpose::Question, Some(ticket.id));
         outbox::post(tx, NewPost { thread, key, purpose, text: &text, ticket, trigger: None, branch: None }).await?;
     }
     Ok(Err(format!("it has had its {cap} round(s) on {what}")))

@@ -4,13 +4,13 @@ use super::pull;
 use crate::{
     error::{Result, refuse},
     gate::mark::mark,
-    ids::TriggerId,
+    ids::{TicketId, TriggerId},
     mandate::Mandate,
     space::Tx,
     states::{Class, Disposition, Enrollment, InputState, ParkedFor, PullState, Stage},
     store::{
         inbox::Mail,
-        inputs, machines, pulls,
+        inputs, machines, pulls, targets,
         tickets::{self, Ticket},
         triggers::{self, Trigger},
     },
@@ -32,6 +32,16 @@ pub async fn upheld(tx: &mut Tx, ticket: &Ticket) -> Result<Result<Mandate, Stri
 pub async fn with_more_budget(tx: &mut Tx, ticket: &Ticket) -> Result<Mandate> {
     let more = upheld(tx, ticket).await?.map(|now| now.budget).unwrap_or_default();
     Ok(Mandate { budget: ticket.mandate.budget + more, ..ticket.mandate.0.clone() })
+}
+
+/// The tickets of a trigger's thread, in the order of [`tickets::subscribed_to`], less those about another target.
+pub async fn followers(tx: &mut Tx, trigger: &Trigger) -> Result<Vec<TicketId>> {
+    let mut all = tickets::subscribed_to(tx, trigger.thread).await?;
+    if let Some(target) = &trigger.target {
+        let same = targets::opened_for(tx, &all, target).await?;
+        all.retain(|id| same.contains(id));
+    }
+    Ok(all)
 }
 
 /// Standing in one repository gives no say over another's tickets.
@@ -58,7 +68,8 @@ pub async fn admit(tx: &mut Tx, ticket: &Ticket, trigger: &Trigger, asks: bool) 
         return barred(&format!("its pull request was {state}"));
     }
     if mark(&tx.policy, trigger).person.is_none() {
-        if pull.is_some_and(|pull| pull.thread == Some(trigger.thread)) {
+        let is_on_its_push = ticket.commit.is_some() && targets::owners(tx, trigger).await?.contains(&id);
+        if is_on_its_push || pull.is_some_and(|pull| pull.thread == Some(trigger.thread)) {
             return pull::admit_round(tx, ticket, trigger)
                 .await?
                 .map_or_else(|why| barred(&why), |()| Ok(Admission::Evidence));

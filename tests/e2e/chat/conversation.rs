@@ -1,13 +1,17 @@
 //! Talking to the agent in a chat.
 
-use manyhands_tests::model::Gate;
+use manyhands_tests::{
+    Relay,
+    chat::{File, Message},
+    model::Gate,
+};
 
 use super::*;
 
 in_chats!(by every road: a_mention_is_one_ticket_that_asks_and_answers_in_its_thread);
 in_chats!(by Socket: direct_messages_and_answers_need_no_mention, edits_and_deletions_reach_the_worker,
     a_rule_listens_to_a_whole_room_and_reports_to_another);
-in_chats!(by Webhook: events_in_the_wrong_order_mean_the_same);
+in_chats!(by Webhook: events_in_the_wrong_order_mean_the_same, files_reach_the_worker);
 
 async fn a_mention_is_one_ticket_that_asks_and_answers_in_its_thread(service: Service, road: Road) {
     let (world, chat) = start(service, road, asking()).await;
@@ -89,6 +93,26 @@ async fn events_in_the_wrong_order_mean_the_same(service: Service, road: Road) {
     chat.release_in_reverse().await;
     assert!(worker_reads(&world, "> in green").await.mentions("> paint it"));
     assert_eq!(stored_texts(&world, 2).await, ["in green", "paint it"]);
+}
+
+async fn files_reach_the_worker(service: Service, road: Road) {
+    let (world, chat) = start(service, road, asking()).await;
+    let elsewhere = Relay::start().await;
+    let report = Message { files: vec![File::new("shot.png", png())], ..chat.draft("general", "bo", "it looks wrong") };
+    let report = chat.send(report).await;
+    let files = vec![
+        File::new("build.log", "error: no such colour"),
+        File::new("dump.txt", vec![b'x'; 4_000_000]),
+        File { elsewhere: Some(format!("http://{}/", elsewhere.address())), ..File::new("sheet", [0]) },
+    ];
+    chat.send(Message { root: Some(report.id), files, ..chat.draft("general", "ada", "@agent fix this") }).await;
+
+    let request = worker_reads(&world, "fix this").await;
+    assert_eq!(request.images, [png()]);
+    for expected in ["it looks wrong", "error: no such colour", "dump.txt", "over 3750000 bytes"] {
+        assert!(request.mentions(expected), "{expected} is not in {}", request.first_user_text());
+    }
+    assert_eq!(elsewhere.accepted(), 0, "the token goes to the service alone");
 }
 
 async fn a_rule_listens_to_a_whole_room_and_reports_to_another(service: Service, road: Road) {

@@ -42,8 +42,8 @@ async fn a_chain_is_a_thread_and_gets_the_whole_write_up() {
     );
     servers
         .deliver(&letter("1", "Reply-To: eve@else.example\nContent-Type: multipart/mixed; boundary=b\n", &parts), NOW);
-    let request = worker_reads(&world, "> Paint the shed.").await.raw.to_string();
-    assert!(request.contains("from ada"), "{request}");
+    let request = worker_reads(&world, "> Paint the shed.").await;
+    assert!(request.images == [png()] && request.mentions("ochre or teal"), "{request}");
 
     let question = servers.await_sent(1).await.remove(0);
     let header = |mail: &Value, name: &str| text(&mail["Headers"][name][0]);

@@ -20,7 +20,9 @@ macro_rules! in_chats {
 }
 
 mod calendar;
+mod ci;
 mod conversation;
+mod crossing;
 mod mail;
 mod outages;
 mod posting;
@@ -30,7 +32,7 @@ use manyhands_tests::{
     World,
     chat::{FakeChat, Road, Service},
     eventually,
-    model::{Answer, Request, Role},
+    model::{Answer, Message, Request, Role},
     until,
     world::Builder,
 };
@@ -132,4 +134,19 @@ async fn worker_reads(world: &World, words: &str) -> std::sync::Arc<Request> {
     world.model.wait_for(|request| request.role == Role::Worker && request.mentions(words)).await
 }
 
+/// An image of one pixel.
+fn png() -> Vec<u8> {
+    base64::Engine::decode(&base64::prelude::BASE64_STANDARD, PNG).unwrap()
+}
+
 const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
+
+/// Meets each new input by writing plan.txt, delivering and reporting.
+fn pushing(request: &Request, content: &str, summary: &str) -> Answer {
+    let since_input = request.messages.iter().rev().take_while(|message| !matches!(message, Message::User(_)));
+    match since_input.filter(|message| matches!(message, Message::Assistant { .. })).count() {
+        0 => Answer::call("write", json!({"path": "plan.txt", "content": content})),
+        1 => Answer::deliver("Follow the plan", content),
+        _ => Answer::report("done", summary),
+    }
+}

@@ -34,6 +34,19 @@ async fn a_post_is_made_once_through_limits_and_lost_answers(service: Service, r
 }
 
 #[tokio::test]
+async fn a_loop_that_starts_a_new_thread_each_time_is_capped_too() {
+    let (world, chat) = start(Service::Feishu, Road::Webhook, talking()).await;
+    world.apply_policy(&format!("attention.replies_per_hour = 1\n{PEOPLE}")).await;
+    for count in 0..=4 {
+        chat.await_posts(count).await;
+        chat.say("direct", "bo", "say ping").await;
+    }
+    holds(&world, "posts WHERE due_at > clock() + interval '50 minutes'").await;
+    chat.say("direct", "ada", "say pong").await;
+    assert_eq!(chat.await_posts(5).await[4].text, "pong");
+}
+
+#[tokio::test]
 async fn in_feishu_a_refused_post_goes_as_text_under_a_new_token() {
     let (_world, chat) = start(Service::Feishu, Road::Webhook, talking()).await;
     chat.cause([TokenExpired, RichRefused]);

@@ -1,6 +1,12 @@
 //! Credentials, signatures and health, and that the fakes speak what the vendors' SDKs speak.
 
-use manyhands_tests::{Process, clean_command, process::peer, run, world::Response};
+use manyhands_tests::{
+    Process, clean_command,
+    mail::{MailServers, Tls},
+    process::peer,
+    run,
+    world::Response,
+};
 use reqwest::Method;
 
 use super::*;
@@ -66,6 +72,17 @@ async fn a_source_that_fails_is_unhealthy_and_stops_no_other() {
     slack.await_posts(1).await;
     let senders = [world.object("trg_1").await["sender"].take(), world.object("trg_2").await["sender"].take()];
     assert_eq!(senders, ["ada", "ada"], "both accounts are one person");
+}
+
+#[tokio::test]
+async fn the_doctor_says_as_whom_each_source_is_connected() {
+    let slack = FakeChat::start(Service::Slack, Road::Socket).await;
+    let (feishu, mail) = (FakeChat::start(Service::Feishu, Road::Socket).await, MailServers::start(Tls::Start).await);
+    let world = World::builder().start().await;
+    let report = run(world.server_command(&["doctor"]).envs([slack.env(), feishu.env(), mail.env()].concat())).await;
+    for line in ["@manyhands in Fake, by Socket Mode", "by the long connection", "agent@ours.example, reading INBOX"] {
+        assert!(report.stdout.contains(line), "{line} is not in {report:#?}");
+    }
 }
 
 #[tokio::test]

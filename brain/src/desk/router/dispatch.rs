@@ -12,7 +12,7 @@ use crate::{
     session::tools::given,
     space::Tx,
     states::{Class, Disposition, Stage},
-    store::inputs,
+    store::{inputs, targets},
     text::Text,
     ticket::{self, placement, steer},
 };
@@ -36,10 +36,10 @@ pub async fn open(tx: &mut Tx, batch: &mut Batch, request: OpenTicket) -> Result
     if done.contains(&Disposition::Opened) {
         refuse!("{} has its ticket. One message is one ticket: the Worker splits the work", trigger.id);
     }
-    let policy = tx.policy.clone();
+    let (policy, named) = (tx.policy.clone(), targets::repo(tx, &trigger).await?);
     let derive =
         |repo| Mandate::derive(&policy, &trigger, Class::Explicit, given(&request.rule), repo).map_err(Error::Refused);
-    let asked = derive(given(&request.repo).filter(|_| trigger.remote.is_none()))?;
+    let asked = derive(named.as_deref().or(given(&request.repo)).filter(|_| trigger.remote.is_none()))?;
     let (repo, machine) = placement::resolve(tx, &asked, asked.repo.as_deref(), given(&request.machine)).await?;
     let ticket = ticket::open(tx, &trigger, &request.title, derive(repo.as_deref())?, machine).await?;
     batch.dispose(tx, &trigger, Disposition::Opened, &format!("opened {}", ticket.id)).await?;

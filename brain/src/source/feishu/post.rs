@@ -77,7 +77,7 @@ pub async fn find(api: &Api, port: &Port, post: &Outgoing) -> Result<Option<Stri
         messages => messages?,
     };
     let own = [&*api.identity().await?.open_id, &api.app_id];
-    let blocks = chat::compose(port, post);
+    let blocks = markdown::blocks(&post.text);
     let parts = Vec::from_iter(blocks.iter().flat_map(|block| match block {
         Block::Line(spans) => spans.iter().map(|span| span.text.trim()).collect(),
         Block::Code { text, .. } => vec![text.trim()],

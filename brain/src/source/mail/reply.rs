@@ -27,7 +27,9 @@ impl Mail {
         let ReturnAddress { to, subject, references } = destination(port, post).await?;
         let to = post.mention.as_deref().and_then(address).unwrap_or(to);
         let link = post.link(port).map(|link| format!("\n\n<{link}>")).unwrap_or_default();
-        let text = format!("{}{link}\n", post.text);
+        let pull_request = post.pull_request.as_ref().map(|url| format!("\n\n<{url}>"));
+        let work = pull_request.or(post.branch.as_ref().map(|branch| format!("\n\nBranch: `{branch}`")));
+        let text = format!("{}{}{link}\n", post.text, work.unwrap_or_default());
 
         let mut mail = MessageBuilder::new()
             .from(("Manyhands", &**own))
