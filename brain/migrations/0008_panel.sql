@@ -77,6 +77,7 @@ CREATE INDEX tickets_by_revision ON tickets (space_id, revision);
 CREATE INDEX tickets_by_stage ON tickets (space_id, stage, id);
 CREATE INDEX tickets_to_look_at ON tickets (space_id, coalesce(person, ''), (stage = 'done'), revision) WHERE needs_a_look;
 
+CREATE INDEX tickets_by_word ON documents USING gin (words) WHERE kind = 'ticket';
 CREATE INDEX triggers_by_token ON triggers (space_id, account, id) WHERE sender IN ('operator', 'member');
 DROP INDEX decisions_by_rule;
 CREATE INDEX decisions_by_space ON decisions (space_id, trigger_id);

@@ -6,19 +6,22 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Accepted, Answer, App, Failure,
-    extract::{Body, Id, Paging, Person, Query, bad_request},
+    extract::{Body, Caller, Id, Paging, Person, Query, bad_request},
 };
 use crate::{
+    brain::Brain,
     error::not_found,
     ids::{ObjectId, TicketId},
     recall::{objects::TicketSummary, progress},
+    space::Tx,
     states::Stage,
     store::{
         Time,
+        audit::Actor,
         diffs::{self, Diff},
         overview::{self, Moment},
         replicas,
-        tickets::{self, OpenFilter},
+        tickets::{self, OpenFilter, Ticket},
         triggers::Receipt,
         watches::{self, Tail},
     },
@@ -112,6 +115,13 @@ pub async fn diff(State(brain): App, Person(caller): Person, Id(id): Id<TicketId
     Ok(Json(Changes { diff: diffs::get(&mut *brain.db.conn().await?, id).await? }))
 }
 
+/// A transaction in the ticket's space, the ticket, and the person who acts on it.
+async fn take_up(brain: &Brain, caller: &Caller, id: TicketId) -> Result<(Tx, Ticket, String), Failure> {
+    let (mut tx, person) = caller.clone().at(brain, ObjectId::Ticket(id)).await?.begin(brain).await?;
+    let ticket = tx.ticket(id).await?;
+    Ok((tx, ticket, person))
+}
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FollowUp {
@@ -126,9 +136,7 @@ pub async fn tell(
     Id(id): Id<TicketId>,
     Body(said): Body<FollowUp>,
 ) -> Result<Accepted<Receipt>, Failure> {
-    let caller = caller.at(&brain, ObjectId::Ticket(id)).await?;
-    let (mut tx, _) = caller.begin(&brain).await?;
-    let ticket = tx.ticket(id).await?;
+    let (mut tx, ticket, _) = take_up(&brain, &caller, id).await?;
     let receipt = orders::tell(&mut tx, &ticket, caller.speaker(), &said.text, said.key.as_deref()).await?;
     tx.commit().await?;
     Ok(Accepted(receipt))
@@ -139,9 +147,7 @@ pub async fn go_on(
     Person(caller): Person,
     Id(id): Id<TicketId>,
 ) -> Result<Accepted<Receipt>, Failure> {
-    let caller = caller.at(&brain, ObjectId::Ticket(id)).await?;
-    let (mut tx, _) = caller.begin(&brain).await?;
-    let ticket = tx.ticket(id).await?;
+    let (mut tx, ticket, _) = take_up(&brain, &caller, id).await?;
     if ticket.stage != Stage::Parked {
         return Err(bad_request(format!("{id} is not parked: it is {}", ticket.stage)));
     }
@@ -155,9 +161,7 @@ pub async fn retry(
     Person(caller): Person,
     Id(id): Id<TicketId>,
 ) -> Result<Accepted<Receipt>, Failure> {
-    let caller = caller.at(&brain, ObjectId::Ticket(id)).await?;
-    let (mut tx, _) = caller.begin(&brain).await?;
-    let ticket = tx.ticket(id).await?;
+    let (mut tx, ticket, _) = take_up(&brain, &caller, id).await?;
     let receipt = orders::retry(&mut tx, &ticket, caller.speaker()).await?;
     overview::dismiss(&mut tx, id).await?;
     tx.commit().await?;
@@ -166,21 +170,17 @@ pub async fn retry(
 
 /// Stopping a stopped ticket changes nothing.
 pub async fn stop(State(brain): App, Person(caller): Person, Id(id): Id<TicketId>) -> Answer<TicketSummary> {
-    let caller = caller.at(&brain, ObjectId::Ticket(id)).await?;
-    let (mut tx, person) = caller.begin(&brain).await?;
-    let mut ticket = tx.ticket(id).await?;
+    let (mut tx, mut ticket, person) = take_up(&brain, &caller, id).await?;
     if ticket.stage != Stage::Stopped {
         ticket::stop(&mut tx, &mut ticket, &person).await?;
-        caller.actor().did(&mut tx, "ticket.stopped", id, "").await?;
+        Actor { name: &caller.name, space: Some(ticket.space) }.did(&mut tx, "ticket.stopped", id, "").await?;
     }
     tx.commit().await?;
     Ok(Json((&ticket).into()))
 }
 
 pub async fn dismiss(State(brain): App, Person(caller): Person, Id(id): Id<TicketId>) -> Answer<TicketSummary> {
-    let caller = caller.at(&brain, ObjectId::Ticket(id)).await?;
-    let (mut tx, person) = caller.begin(&brain).await?;
-    let ticket = tx.ticket(id).await?;
+    let (mut tx, ticket, person) = take_up(&brain, &caller, id).await?;
     caller.editor(&person).may_change(id, ticket.mandate.person.as_deref())?;
     if !ticket.stage.has_ended() {
         return Err(bad_request(format!("{id} has not ended: answer it, or stop it")));

@@ -52,7 +52,8 @@ pub async fn list(conn: &mut Conn, space: SpaceId, before: i64, limit: i64) -> R
         r#"SELECT a.id AS "id!", at AS "at!", actor AS "actor!", action AS "action!", subject AS "subject!",
                   detail AS "detail!"
            FROM unnest(ARRAY[0, $1::bigint]) AS scope, LATERAL (
-               SELECT * FROM audit WHERE coalesce(space_id, 0) = scope AND id < $2 ORDER BY id DESC LIMIT $3) a
+               SELECT * FROM audit WHERE coalesce(space_id, 0) >= scope AND (coalesce(space_id, 0), id) < (scope, $2)
+               ORDER BY coalesce(space_id, 0) DESC, id DESC LIMIT $3) a
            ORDER BY a.id DESC LIMIT $3"#,
         space.0,
         before,

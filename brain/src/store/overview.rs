@@ -157,16 +157,22 @@ pub async fn timeline(conn: &mut Conn, ticket: TicketId, before: Option<Time>, l
 }
 
 /// The ids of the newest documents of a kind that hold `terms`, which is in the syntax of `to_tsquery`. A common word is
-/// found among the latest; only a rare one needs the index, which then has little to list.
+/// found among the latest; only a rare one needs the index, which then has little to list. Memories are few, and
+/// all are read.
 pub async fn search(conn: &mut Conn, space: SpaceId, kind: &str, terms: &str, limit: i64) -> Result<Vec<i64>> {
     query_scalar!(
         r#"WITH wanted AS MATERIALIZED (SELECT to_tsquery('english', $3) AS words),
            recent AS (
-               SELECT id FROM (SELECT * FROM documents WHERE kind = $2 ORDER BY id DESC LIMIT 1000) latest
+               SELECT id FROM (SELECT * FROM documents WHERE kind = $2 ORDER BY id DESC
+                               LIMIT CASE WHEN $2 <> 'memory' THEN 1000 END) latest
                WHERE space_id = $1 AND words @@ (SELECT words FROM wanted) LIMIT $4),
            indexed AS MATERIALIZED (
                SELECT space_id, kind, id FROM documents
-               WHERE words @@ (SELECT words FROM wanted) AND (SELECT count(*) FROM recent) < $4)
+               WHERE $2 = 'trigger' AND words @@ (SELECT words FROM wanted) AND (SELECT count(*) FROM recent) < $4
+               UNION ALL
+               SELECT space_id, kind, id FROM documents
+               WHERE $2 = 'ticket' AND kind = 'ticket' AND words @@ (SELECT words FROM wanted)
+                 AND (SELECT count(*) FROM recent) < $4)
            SELECT id AS "id!" FROM recent UNION SELECT id FROM indexed WHERE space_id = $1 AND kind = $2
            ORDER BY 1 DESC LIMIT $4"#,
         space.0,
