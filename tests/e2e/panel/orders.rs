@@ -102,6 +102,22 @@ async fn run_it_now_keeps_the_rules_limits_and_the_message_stays_evidence() {
 }
 
 #[tokio::test]
+async fn search_finds_what_has_all_the_words_however_old() {
+    let world = World::builder().start().await;
+    world.open_ticket("Fix the failing parser").await;
+    world.open_ticket("Fix the lexer").await;
+    world.post("/api/memories", json!({"text": "Parsers fail on tabs."})).await.expect(200);
+    let newer = "INSERT INTO documents SELECT 1, kind, n, 'other' FROM generate_series(10, 1100) n,
+                 unnest(ARRAY['trigger', 'ticket', 'memory']) kind";
+    world.db.execute(newer).await;
+
+    let found = world.get("/api/search?q=parser+failed").await.expect(200);
+    for (kind, id) in [("tickets", "tkt_1"), ("triggers", "trg_1"), ("memories", "mem_1")] {
+        assert_eq!(Vec::from_iter(found[kind].as_array().unwrap().iter().map(|it| &it["id"])), [id]);
+    }
+}
+
+#[tokio::test]
 async fn a_huge_diff_is_cut_and_a_removed_secret_is_not_kept() {
     let secret = format!("ghp_{}", "a1".repeat(18));
     let work =
