@@ -114,6 +114,9 @@ async fn closing_ends_the_work_reopening_allows_more_and_a_merge_is_final() {
 
     github.change_pull(2, "merged").send(&world).await;
     world.wait_for(&ticket, "know of the merge", |it| it["note"] == "Its pull request was merged.").await;
+    assert_eq!(world.db.number("SELECT count(*) FROM tickets WHERE needs_a_look").await, 0, "the review is over");
+    let page = world.get(&format!("/tickets/{ticket}")).await.expect(200);
+    assert!(page.as_str().is_some_and(|page| page.contains("#2</a>") && page.contains("badge merged")));
     assert!(reason(&world, &github.comment(1, "ada", "Thanks!").send(&world).await).await.contains("was merged"));
     assert_ne!(world.ticket_of(&github.comment(1, "ada", "@agent one more").send(&world).await).await, ticket);
 }
