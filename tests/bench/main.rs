@@ -3,19 +3,51 @@
 //! Each subject gives one JSON object. Ours use the peers' names for the same figures.
 
 mod commands;
+mod coordination;
 mod panel;
 mod steps;
 mod table;
 
-use std::process::{Command, Stdio};
+use std::{
+    fs,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
 
 use anyhow::{Context, Result, ensure};
-use manyhands_tests::postgres;
+use clap::Parser;
+use manyhands_tests::{World, postgres};
 use serde_json::{Value, json};
+
+#[derive(Parser)]
+enum Benchmark {
+    /// Steps and commands, beside the peers if their `run.sh` is given
+    Peers { script: Option<String> },
+    /// A flood of messages with simulated work
+    Coordination {
+        /// Use the model that BRAIN_MODEL_URL and its fellows name, in real time
+        #[arg(long)]
+        real_model: bool,
+        /// Write an SVG of the first seed's arrivals and completions
+        #[arg(long, value_name = "FILE")]
+        plot: Option<PathBuf>,
+    },
+    /// The Router alone, at rising rates
+    Router,
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let peers = std::env::args().nth(1);
+    let rows = match Benchmark::parse() {
+        Benchmark::Peers { script } => return beside_peers(script).await,
+        Benchmark::Coordination { real_model, plot } => coordination::measure(real_model, plot.as_deref()).await,
+        Benchmark::Router => coordination::router::measure().await,
+    };
+    rows.as_array().into_iter().flatten().for_each(|row| println!("{row}"));
+    Ok(())
+}
+
+async fn beside_peers(peers: Option<String>) -> Result<()> {
     if peers.as_deref() == Some("--panel") {
         return panel::measure().await;
     }
@@ -50,4 +82,14 @@ fn measure_peer(script: &str, name: &str) -> Result<Value> {
 fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
     values.sort_by(f64::total_cmp);
     values[(values.len() * percent).div_ceil(100) - 1]
+}
+
+async fn hand_with_slots(world: &mut World, slots: usize) {
+    let hand = world.join_hand(&[world.repo()]).await;
+    let policy = hand.hand_home().join("policy.toml");
+    let usual = fs::read_to_string(&policy).expect("a policy");
+    fs::write(&policy, usual.replace("\nslots = 3\n", &format!("\nslots = {slots}\n"))).expect("a writable policy");
+    world.enroll(hand, None).await;
+    let machine = world.online(&world.hands[0]).await;
+    assert!(machine["confined"] == true && machine["slots"] == slots, "{machine}");
 }

@@ -1,6 +1,6 @@
 //! The durable loop. A step is a model call over HTTP and a 2 KiB `read` on the real hand, each committed.
 
-use std::{fs, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use manyhands_tests::{
@@ -12,7 +12,7 @@ use manyhands_tests::{
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::percentile;
+use crate::{hand_with_slots, percentile};
 
 const LOOPS: usize = 32;
 const LONGEST: usize = 200;
@@ -57,13 +57,7 @@ async fn start() -> World {
     let files: Vec<_> = names.iter().map(|name| (name.as_str(), random_text())).collect();
     world.repo().push_files("Add files to read", &files);
 
-    let hand = world.join_hand(&[world.repo()]).await;
-    let policy = hand.hand_home().join("policy.toml");
-    let usual = fs::read_to_string(&policy).expect("a policy");
-    fs::write(&policy, usual.replace("\nslots = 3\n", &format!("\nslots = {LOOPS}\n"))).expect("a writable policy");
-    world.enroll(hand, None).await;
-    let machine = world.online(&world.hands[0]).await;
-    assert!(machine["confined"] == true && machine["slots"] == LOOPS, "{machine}");
+    hand_with_slots(&mut world, LOOPS).await;
     world
 }
 
