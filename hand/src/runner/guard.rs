@@ -17,7 +17,8 @@ use super::process::Processes;
 use crate::policy::Limits;
 
 const TICK: Duration = Duration::from_millis(500);
-/// Others may free space as fast as a ticket takes it, so the free space alone is not believed for longer than this.
+/// Others may free space as fast as a ticket takes it, so the free space alone is not believed for longer than this,
+/// nor for more than a hundred times as long as a walk takes.
 const MEASURE_AGAIN: Duration = Duration::from_secs(120);
 
 /// What every command inherits. Each is best effort: a limit that is already tighter stays.
@@ -111,8 +112,8 @@ impl Guard {
         loop {
             is_due.notified().await;
             let free_now = free();
-            if last.is_some_and(|(used, free, at)| {
-                used + free.saturating_sub(free_now) <= most && at.elapsed() < MEASURE_AGAIN
+            if last.is_some_and(|(used, free, believed_until)| {
+                used + free.saturating_sub(free_now) <= most && Instant::now() < believed_until
             }) {
                 continue;
             }
@@ -122,7 +123,7 @@ impl Guard {
             if used > most && last.is_some_and(|(before, ..)| used > before) {
                 self.processes.end_because(&self.disk_complaint(), |_, seq| seq.is_some());
             }
-            last = Some((used, free_now, began));
+            last = Some((used, free_now, began + MEASURE_AGAIN.min(began.elapsed() * 100)));
             sleep(began.elapsed()).await;
         }
     }

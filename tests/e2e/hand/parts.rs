@@ -54,7 +54,9 @@ async fn large_files_are_fetched_and_pushed() {
     let (mut rig, ticket) = rig.started_with_ticket().await;
     assert_eq!(rig.sh(&ticket, "cat old.bin; git status --short").await, "old content");
 
-    rig.sh(&ticket, "seq 9999 >new.bin && git add new.bin && git commit -m Add && mv .git/lfs .git/aside").await;
+    // Git would store a file anew if its time were as recent as the index's.
+    rig.sh(&ticket, "seq 9999 >new.bin && touch -d '1 hour ago' new.bin").await;
+    rig.sh(&ticket, "git add new.bin && git commit -m Add && mv .git/lfs .git/aside").await;
     rig.sh(&ticket, "git update-index --assume-unchanged new.bin old.bin").await;
     assert_says(&rig.refusal(&ticket, delivery()).await, "is not in the clone");
     // A ticket's own .lfsconfig does not choose where the daemon sends files.
