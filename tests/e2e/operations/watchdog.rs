@@ -248,7 +248,8 @@ async fn a_long_build_a_question_and_a_sleeping_laptop_are_left_alone() {
 
     assert_eq!(world.db.number("SELECT count(*) FROM incidents WHERE kind <> 'watchdog_missing'").await, 0);
     assert!(world.cli(&["why", &sleeping]).await.ok().contains("went offline"));
-    assert!(world.cli(&["why", &build]).await.ok().contains("waiting for job_"));
+    let why = world.cli(&["why", &build]).await.ok();
+    assert!(why.contains("is working: running touch building"), "{why}");
     std::fs::write(started.with_file_name("go"), "").unwrap();
     world.stage(&build, "done").await;
     assert_eq!(pager.alerts(), Vec::<String>::new());

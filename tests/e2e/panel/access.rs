@@ -90,7 +90,8 @@ async fn every_route_refuses_the_wrong_space() {
     let guest = world.with_token(&run(&mut world.server_command(&create)).await.ok());
 
     for Route { name, method, path, role } in routes(&world).await {
-        let ask = |path: &str| guest.request(method.clone(), path).json(&json!({"text": "Hello"}));
+        let body = if name.ends_with("/move") { json!({"machine": "mch_1"}) } else { json!({"text": "Hello"}) };
+        let ask = |path: &str| guest.request(method.clone(), path).json(&body);
         assert_eq!(status(ask(&format!("{path}?space=default"))).await, 403, "{name}");
         if name.contains("{id}") {
             assert_eq!(status(ask(&path)).await, if role == "operator" { 403 } else { 404 }, "{name}");
