@@ -60,7 +60,12 @@ impl Link {
     /// None if the connection ends first.
     pub async fn run(&self, op: OpId, action: Action, again: bool, shared: bool) -> Option<Outcome> {
         let (done, outcome) = oneshot::channel();
-        self.waiting.lock().expect("not poisoned").as_mut()?.insert(op, done);
+        let earlier = self.waiting.lock().expect("not poisoned").as_mut()?.insert(op, done);
+        if earlier.is_some() && !again {
+            // The number of a read that was never committed is in use again, and must not get that read's outcome.
+            self.close();
+            return None;
+        }
         self.send(if shared { ToHand::RunShared { op, action, again } } else { ToHand::Run { op, action, again } });
         outcome.await.ok()
     }

@@ -67,6 +67,11 @@ pub trait Role: Send {
         async { Ok(true) }
     }
 
+    /// Whether the errands change nothing and will be over in a moment.
+    fn only_reads(&self, _: &[Self::Errand]) -> bool {
+        false
+    }
+
     /// Runs a call that changes only our own state. An error undoes it and becomes its result.
     fn act(&mut self, tx: &mut Tx, session: &Session, call: &Call) -> impl Future<Output = Result<Answer>> + Send;
 

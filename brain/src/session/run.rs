@@ -1,4 +1,4 @@
-//! The one loop. A step commits twice: before the model call, and before anything that the reply asks for is done.
+//! The one loop. A step commits before the model call, and again before anything with an effect is done.
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
@@ -73,9 +73,17 @@ async fn run(session: &mut Session, role: &mut impl Role) -> Result<()> {
 async fn advance(session: &mut Session, role: &mut impl Role) -> Result<Flow> {
     let errands = role.errands(session);
     if !errands.is_empty() {
-        session.save().await?;
-        role.committed();
-        return Ok(if role.run_errands(session, errands).await? { Flow::Go } else { Flow::Stop });
+        // A read has no effect for an intent to come before, so its reply commits together with its result.
+        let only_reads = role.only_reads(&errands);
+        if !only_reads {
+            session.save().await?;
+            role.committed();
+        }
+        let held = role.run_errands(session, errands).await;
+        if only_reads && matches!(held, Err(Error::Interrupted)) {
+            session.save().await?;
+        }
+        return Ok(if held? { Flow::Go } else { Flow::Stop });
     }
     let hurried = session.log.next() == Next::Ask && role.can_hurry(session) && session.hurry().await?;
     let flow = if hurried { Flow::Ask } else { transact(session, role).await? };

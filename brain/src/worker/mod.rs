@@ -12,6 +12,7 @@ mod tools;
 mod workspace;
 
 use anyhow::Context;
+use manyhands_protocol::action::Action;
 pub use render::plain;
 use team::Team;
 use tools::{ReportState, WorkerTool};
@@ -195,6 +196,11 @@ impl Role for Worker {
             first => Vec::from_iter(first),
         };
         errands.into_iter().map(Outing::Machine).collect()
+    }
+
+    fn only_reads(&self, outings: &[Outing]) -> bool {
+        outings.iter().all(|outing| matches!(outing, Outing::Machine(Errand { action: Action::Read { .. }, .. })))
+            && self.bench.as_ref().is_some_and(|bench| bench.workspace.is_reachable())
     }
 
     async fn run_errands(&mut self, session: &mut Session, outings: Vec<Outing>) -> Result<bool> {
