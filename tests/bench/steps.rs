@@ -1,4 +1,4 @@
-//! The durable loop. A step is a model call over HTTP and a 2 KiB `read` on the real hand, each committed.
+//! The durable loop. A step is a model call over HTTP and a 2 KiB `read` on the real hand, both committed.
 
 use std::{sync::Arc, time::Instant};
 
