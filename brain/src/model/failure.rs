@@ -64,10 +64,12 @@ pub struct Failure {
 pub enum FailureKind {
     /// A rate limit, an overload or no connection. It passes, and until then it holds for every user of the key.
     Busy,
-    /// The key is refused or the account is empty. Only a person can mend it.
+    /// The key or the server's certificate is refused, or the account is empty. Only a person can mend it.
     Account,
     /// This call broke: a server error, a cut stream or a deadline. It may have been billed.
     Broken,
+    /// Calls keep breaking, and so does a trivial one, so the request is not at fault. It passes.
+    Down,
     /// The request is larger than the model's window.
     Overflow,
     /// The provider will never take this request.

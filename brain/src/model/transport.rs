@@ -169,7 +169,10 @@ fn network(error: reqwest::Error) -> Failure {
     let server = error.url().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
     let unreachable = error.is_connect();
     let cause = anyhow::Error::from(error.without_url()).root_cause().to_string();
-    if unreachable {
+    if unreachable && cause.contains("invalid peer certificate") {
+        let advice = "if it has a private CA, set BRAIN_CA_FILE";
+        Failure::new(FailureKind::Account, format!("the model server at {server} is not trusted ({cause}); {advice}"))
+    } else if unreachable {
         Failure::new(FailureKind::Busy, format!("cannot reach the model server at {server}: {cause}"))
     } else {
         Failure::broken(format!("the connection to the model server broke: {cause}"))

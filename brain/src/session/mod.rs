@@ -4,6 +4,7 @@ mod engine;
 pub mod entry;
 pub mod log;
 mod persona;
+mod probe;
 mod role;
 mod run;
 pub mod tools;
@@ -230,7 +231,10 @@ impl Session {
     /// Makes the call that has been reserved, and puts its real cost in place of the reservation.
     async fn ask(&mut self) -> Result<Reply, Failure> {
         let reserved = self.estimate();
-        let result = crate::metrics::model_call(self.role, self.engine().model.call(&self.conversation)).await;
+        let result = match self.probe_if_in_doubt().await {
+            Ok(()) => crate::metrics::model_call(self.role, self.engine().model.call(&self.conversation)).await,
+            Err(down) => Err(down),
+        };
         let cost = match &result {
             Ok(reply) => self.engine().prices.cost(reply.usage),
             Err(failure) if failure.kind == crate::model::FailureKind::Broken => reserved,

@@ -57,7 +57,7 @@ pub async fn model_failed(session: &mut Session, role: &mut impl Role, failure: 
         }
         _ => retry_after.map_or_else(|| backoff(session.counters.failures), |asked| asked.min(LONGEST_RETRY_AFTER)),
     };
-    if kind != FailureKind::Broken {
+    if matches!(kind, FailureKind::Busy | FailureKind::Account) {
         replicas::hold(&mut tx, &session.engine().cooldown, now + wait).await?;
     }
     let is_lasting = kind == FailureKind::Account || wait > LONGEST_BACKOFF;

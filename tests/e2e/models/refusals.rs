@@ -125,7 +125,7 @@ async fn an_outage_means_waiting() {
 }
 
 #[tokio::test]
-async fn a_server_that_always_fails_parks_the_ticket_until_a_person_says_continue() {
+async fn a_request_that_always_breaks_a_working_server_parks_the_ticket_until_a_person_says_continue() {
     let worker = first(vec![failure(500, "Out of memory", 0); 10], steps([done()]));
     let world = World::builder().worker(worker).with_hand().start().await;
     let ticket = world.ticket_of(&world.say("topic", "Do a thing").await).await;

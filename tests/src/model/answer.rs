@@ -80,6 +80,14 @@ pub enum Quirk {
     ReasoningField,
 }
 
+impl Fault {
+    /// A proxy's page for a server that is down. It asks for this wait, so that a long outage need not take long.
+    pub fn bad_gateway(wait_ms: u32) -> Self {
+        let headers = vec![("retry-after-ms", wait_ms.to_string())];
+        Self::Status { status: 502, headers, body: "<h1>Bad gateway</h1>".into() }
+    }
+}
+
 impl Answer {
     /// Every answer has reasoning unless told otherwise, so that every test checks its replay.
     pub fn text(text: impl Into<String>) -> Self {

@@ -130,6 +130,11 @@ impl Request {
         cards_in(self.newest_user_text())
     }
 
+    /// The trivial call by which the brain asks whether the model is down.
+    pub fn is_probe(&self) -> bool {
+        self.tools == ["present"]
+    }
+
     /// The same for all requests of a session: `router`, or else the trigger that the conversation began with.
     pub fn session(&self) -> String {
         match (self.role, cards_in(self.first_user_text()).into_iter().next()) {
