@@ -12,7 +12,7 @@ use std::{
 };
 
 use serde::Deserialize;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::Notify;
 
 use crate::{metrics, settings::duration};
 
@@ -21,6 +21,10 @@ use crate::{metrics, settings::duration};
 pub struct Settings {
     /// For each token. 0 is no limit.
     pub requests_per_second: u32,
+    /// Signed ones, for each source.
+    webhooks_per_second: u32,
+    /// For each address.
+    sign_ins_per_second: u32,
     connections: NonZeroUsize,
     handshakes: NonZeroUsize,
     bodies_mb: std::num::NonZeroU16,
@@ -33,6 +37,8 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             requests_per_second: 500,
+            webhooks_per_second: 5000,
+            sign_ins_per_second: 20,
             connections: 2048.try_into().expect("not zero"),
             handshakes: 1024.try_into().expect("not zero"),
             bodies_mb: 64.try_into().expect("not zero"),
@@ -42,22 +48,26 @@ impl Default for Settings {
 }
 
 pub struct Limits {
-    pub rates: Rates,
+    pub tokens: Rates,
+    pub webhooks: Rates,
+    pub sign_ins: Rates,
     /// HTTP connections. A hand's leaves this crowd when it becomes a websocket.
     pub connections: Arc<Crowd>,
     /// Websockets whose hand has not yet made its offer.
-    pub handshakes: Crowd,
-    /// A permit for each byte that large request bodies may hold at once.
-    pub bodies: Arc<Semaphore>,
+    pub handshakes: Arc<Crowd>,
+    /// Requests with large bodies, by their bytes.
+    pub bodies: Arc<Crowd>,
 }
 
 impl Limits {
     pub fn new(settings: &Settings) -> Self {
         Self {
-            rates: Rates::new(settings.requests_per_second),
-            connections: Crowd::new("connections", settings.connections.get()).into(),
+            tokens: Rates::new(settings.requests_per_second),
+            webhooks: Rates::new(settings.webhooks_per_second),
+            sign_ins: Rates::new(settings.sign_ins_per_second),
+            connections: Crowd::new("connections", settings.connections.get()),
             handshakes: Crowd::new("handshakes", settings.handshakes.get()),
-            bodies: Semaphore::new(usize::from(settings.bodies_mb.get()) << 20).into(),
+            bodies: Crowd::new("bodies", usize::from(settings.bodies_mb.get()) << 20),
         }
     }
 }
@@ -85,53 +95,94 @@ impl Rates {
         self.admits_at(caller, self.start.elapsed())
     }
 
+    /// Whether it would be admitted. Nothing is counted.
+    pub fn has_room(&self, caller: &[u8]) -> bool {
+        self.charged(self.cell(caller).load(Ordering::Relaxed), self.start.elapsed()).is_some()
+    }
+
     fn admits_at(&self, caller: &[u8], now: Duration) -> bool {
-        let Some(cost) = 1_000_000_000_u64.checked_div(self.per_second.into()) else { return true };
-        let (now, horizon) = (now.as_nanos() as u64, (now + BURST).as_nanos() as u64);
-        let charge = |until: u64| Some(until.max(now) + cost).filter(|until| *until <= horizon);
-        let cell = &self.used_until_ns[self.hasher.hash_one(caller) as usize % RATE_CELLS];
-        cell.try_update(Ordering::Relaxed, Ordering::Relaxed, charge).is_ok()
+        self.cell(caller).try_update(Ordering::Relaxed, Ordering::Relaxed, |until| self.charged(until, now)).is_ok()
+    }
+
+    fn cell(&self, caller: &[u8]) -> &AtomicU64 {
+        &self.used_until_ns[self.hasher.hash_one(caller) as usize % RATE_CELLS]
+    }
+
+    /// None if one more request is over the limit.
+    fn charged(&self, until_ns: u64, now: Duration) -> Option<u64> {
+        let cost = 1_000_000_000_u64.checked_div(self.per_second.into()).unwrap_or(0);
+        Some(until_ns.max(now.as_nanos() as u64) + cost).filter(|until| u128::from(*until) <= (now + BURST).as_nanos())
     }
 }
 
-/// Holds so many at once. When it is full the oldest goes, so that those who linger cannot keep newcomers out.
+/// Has room for so much at once. When it is full the oldest goes, so that those who linger cannot keep newcomers out.
 pub struct Crowd {
     name: &'static str,
     room: usize,
     arrivals: AtomicU64,
-    /// Dropping a sender sends its member away.
-    members: Mutex<BTreeMap<u64, oneshot::Sender<()>>>,
+    members: Mutex<Members>,
+}
+
+#[derive(Default)]
+struct Members {
+    /// In the order of their arrival, each with what it has taken and the way to send it away.
+    all: BTreeMap<u64, (usize, Arc<Notify>)>,
+    taken: usize,
 }
 
 impl Crowd {
-    fn new(name: &'static str, room: usize) -> Self {
-        Self { name, room, arrivals: AtomicU64::new(0), members: Mutex::default() }
+    fn new(name: &'static str, room: usize) -> Arc<Self> {
+        Arc::new(Self { name, room, arrivals: AtomicU64::new(0), members: Mutex::default() })
+    }
+
+    /// It cannot be sent away before it has taken any room.
+    pub fn join(self: &Arc<Self>) -> Member {
+        let number = self.arrivals.fetch_add(1, Ordering::Relaxed);
+        Member { crowd: self.clone(), number, sent_away: Arc::default() }
+    }
+
+    /// Does the work in one place. None if it had to make room.
+    pub async fn among<T>(self: &Arc<Self>, work: impl Future<Output = T>) -> Option<T> {
+        let member = self.join();
+        member.take(1);
+        member.stays_for(work).await
+    }
+}
+
+pub struct Member {
+    crowd: Arc<Crowd>,
+    number: u64,
+    sent_away: Arc<Notify>,
+}
+
+impl Member {
+    pub fn take(&self, amount: usize) {
+        let mut members = self.crowd.members.lock().expect("not poisoned");
+        members.all.entry(self.number).or_insert_with(|| (0, self.sent_away.clone())).0 += amount;
+        members.taken += amount;
+        while members.taken > self.crowd.room
+            && let Some((_, (taken, oldest))) = members.all.pop_first()
+        {
+            members.taken -= taken;
+            oldest.notify_one();
+            metrics::refused(self.crowd.name);
+        }
     }
 
     /// None if it had to make room.
-    pub async fn among<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        struct Member<'a>(&'a Crowd, u64);
-        impl Drop for Member<'_> {
-            fn drop(&mut self) {
-                self.0.members.lock().expect("not poisoned").remove(&self.1);
-            }
-        }
-
-        let (place, sent_away) = oneshot::channel();
-        let member = Member(self, self.arrivals.fetch_add(1, Ordering::Relaxed));
-        {
-            let mut members = self.members.lock().expect("not poisoned");
-            if members.len() >= self.room {
-                members.pop_first();
-                metrics::refused(self.name);
-            }
-            members.insert(member.1, place);
-        }
+    pub async fn stays_for<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
+            () = self.sent_away.notified() => None,
             done = work => Some(done),
-            _ = sent_away => None,
         }
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        let mut members = self.crowd.members.lock().expect("not poisoned");
+        members.taken -= members.all.remove(&self.number).map_or(0, |(taken, _)| taken);
     }
 }
 

@@ -1,9 +1,6 @@
-//! What every request passes: the rate of its token, the room for large bodies, and the replica's own state.
+//! What every request passes: its rate, the room for large bodies, and the replica's own state.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
 use axum::{
     Router,
@@ -13,12 +10,14 @@ use axum::{
     middleware::{self, Next},
     response::{IntoResponse, Response},
 };
-use futures_util::StreamExt;
-use tokio::sync::OwnedSemaphorePermit;
+use futures_util::TryStreamExt;
 use tracing::Instrument;
 
-use super::{App, Failure};
-use crate::{brain::Brain, metrics};
+use super::{
+    App, Failure, address,
+    caller::{SESSION_COOKIE, cookie},
+};
+use crate::{brain::Brain, limits::Rates, metrics};
 
 /// No route takes more.
 const LARGEST_BODY: u64 = 5 << 20;
@@ -50,50 +49,58 @@ async fn guard(State(brain): App, request: Request, next: Next) -> Response {
     response
 }
 
+fn over_rate(limit: &str, who: &str, rates: &Rates) -> Failure {
+    metrics::refused(limit);
+    let why = format!("{who} is over its limit of {} requests a second; slow down", rates.per_second);
+    Failure(StatusCode::TOO_MANY_REQUESTS, why)
+}
+
 async fn admit(brain: &Brain, request: Request, next: Next) -> Result<Response, Failure> {
-    let refuse = |limit, status, why: String| {
-        metrics::refused(limit);
-        Err(Failure(status, why))
-    };
-    let (headers, rates) = (request.headers(), &brain.limits.rates);
-    // The last word is the token, however the scheme before it is spelled.
-    let credential = headers.get(header::AUTHORIZATION).or(headers.get(header::COOKIE));
-    let token = credential.and_then(|value| value.as_bytes().rsplit(u8::is_ascii_whitespace).next());
-    if token.is_some_and(|token| !rates.admits(token)) {
-        let why = format!("this token is over its limit of {} requests a second; slow down", rates.per_second);
-        return refuse("rate", StatusCode::TOO_MANY_REQUESTS, why);
+    let (limits, headers, path) = (&brain.limits, request.headers(), request.uri().path());
+    if let Some(source) = path.strip_prefix("/triggers/").map(String::from) {
+        if !limits.webhooks.has_room(source.as_bytes()) {
+            return Err(over_rate("webhooks", "this source", &limits.webhooks));
+        }
+        // Only a signed one counts, so that nobody else can use a source's rate up.
+        let response = within_room(brain, request, next).await?;
+        if response.status().is_success() {
+            limits.webhooks.admits(source.as_bytes());
+        }
+        return Ok(response);
     }
+    let signs_in = path == "/api/sign-in" || path.starts_with("/sign-in/");
+    if signs_in && address::of(&request).is_some_and(|address| !limits.sign_ins.admits(&address)) {
+        return Err(over_rate("sign_ins", "signing in from this address", &limits.sign_ins));
+    }
+    // The last word is the token, however the scheme before it is spelled.
+    let bearer = headers.get(header::AUTHORIZATION).and_then(|it| it.as_bytes().rsplit(u8::is_ascii_whitespace).next());
+    let browser = cookie(headers, &brain.url, SESSION_COOKIE).map(str::as_bytes);
+    if bearer.into_iter().chain(browser).any(|token| !limits.tokens.admits(token)) {
+        return Err(over_rate("rate", "this token", &limits.tokens));
+    }
+    within_room(brain, request, next).await
+}
+
+async fn within_room(brain: &Brain, request: Request, next: Next) -> Result<Response, Failure> {
     let size = request.body().size_hint();
     if size.lower() > LARGEST_BODY {
+        metrics::refused("body");
         let why = format!("the body has {} bytes, and no route takes over {LARGEST_BODY} bytes", size.lower());
-        return refuse("body", StatusCode::PAYLOAD_TOO_LARGE, why);
+        return Err(Failure(StatusCode::PAYLOAD_TOO_LARGE, why));
     }
     if size.upper().is_some_and(|size| size <= SMALL_BODY as u64) {
         return Ok(next.run(request).await);
     }
-
-    // None once there was no room. The handler holds the bytes until it has answered, and so this holds the permits.
-    let held = Arc::new(Mutex::new(Some(Vec::<OwnedSemaphorePermit>::new())));
-    let (room, holding, mut free) = (brain.limits.bodies.clone(), held.clone(), SMALL_BODY);
-    let charge = move |chunk: Result<bytes::Bytes, axum::Error>| {
-        let (chunk, mut held) = (chunk?, holding.lock().expect("not poisoned"));
-        let charged = chunk.len().saturating_sub(free);
-        free = free.saturating_sub(chunk.len());
-        let permit = room.clone().try_acquire_many_owned(charged as u32).inspect_err(|_| *held = None);
-        match (permit.map_err(axum::Error::new)?, held.as_mut()) {
-            (permit, Some(held)) if held.is_empty() => held.push(permit),
-            (permit, Some(held)) => held[0].merge(permit),
-            (_, None) => {}
+    // The handler holds the bytes until it has answered, and so this holds their room.
+    let member = Arc::new(brain.limits.bodies.join());
+    let (reader, mut free) = (member.clone(), SMALL_BODY);
+    let charge = move |chunk: &bytes::Bytes| {
+        if chunk.len() > free {
+            reader.take(chunk.len() - free);
         }
-        Ok::<_, axum::Error>(chunk)
+        free = free.saturating_sub(chunk.len());
     };
-    let response = next.run(request.map(|body| Body::from_stream(body.into_data_stream().map(charge)))).await;
-    if held.lock().expect("not poisoned").is_none() {
-        return refuse(
-            "bodies",
-            StatusCode::SERVICE_UNAVAILABLE,
-            "too many large bodies are arriving; try again".into(),
-        );
-    }
-    Ok(response)
+    let request = request.map(|body| Body::from_stream(body.into_data_stream().inspect_ok(charge)));
+    let crowded = || Failure(StatusCode::SERVICE_UNAVAILABLE, "too many large bodies are arriving; try again".into());
+    member.stays_for(next.run(request)).await.ok_or_else(crowded)
 }

@@ -1,5 +1,6 @@
 //! The JSON API and the hands' socket.
 
+mod address;
 pub mod admin;
 pub mod caller;
 mod events;

@@ -4,6 +4,7 @@ use futures_util::future::join_all;
 use manyhands_protocol::{handshake::Verdict, limits};
 use manyhands_tests::{
     World, fix_and_deliver,
+    github::{FakeGitHub, SECRET, post_hook, sign},
     process::status,
     text, until, within,
     world::{RawHand, Response},
@@ -58,9 +59,10 @@ async fn slow_large_bodies_are_held_within_a_budget_while_a_ticket_gets_done() {
     world.stage(&world.open_ticket("Fix the failing test").await, "done").await;
     assert!((peak_kb() - before) << 10 < SENDERS * BODY / 3, "from {before} to {} kB", peak_kb());
 
+    // Those that still linger make way even for a body as large as their own.
+    let large = format!(r#"{{"thread": "a", "text": "Hello", "addressed": false}}{}"#, " ".repeat(BODY));
+    Response::to(world.request(Method::POST, "/api/triggers").body(large)).await.expect(202);
     drop(lingering);
-    let large = json!({"thread": "a", "text": "word ".repeat(50_000), "addressed": false});
-    until("the room to be free again", async || world.post("/api/triggers", large.clone()).await.status == 202).await;
 }
 
 #[tokio::test]
@@ -131,4 +133,35 @@ async fn a_token_over_its_rate_is_refused_and_another_is_not() {
     assert!(answers.iter().all(|it| it.status() == 202 || it.status() == 429 && it.headers()["retry-after"] == "1"));
     assert_eq!(world.db.number("SELECT count(*) FROM triggers").await, accepted as i64);
     world.ask("Hello").await;
+}
+
+#[tokio::test]
+async fn only_signed_webhooks_use_up_their_sources_rate() {
+    let github = FakeGitHub::start().await;
+    let world = github.as_app(World::builder().config("[limits]\nwebhooks_per_second = 1")).start().await;
+    let body = github.open_issue("ada", "Hi", "Hello").payload.to_string().into_bytes();
+    let post = async |secret| post_hook(&world, "issues", &sign(secret, &body), body.clone()).await.status;
+
+    assert_eq!(join_all((0..40).map(|_| post("another"))).await, [401; 40]);
+    assert_eq!(join_all((0..9).map(|_| post(SECRET))).await, [202; 9]);
+    until("the source to be over its rate", async || join_all((0..9).map(|_| post(SECRET))).await.contains(&429)).await;
+    assert!(refused(&world, "webhooks").await > 0);
+}
+
+#[tokio::test]
+async fn guesses_at_a_sign_in_shut_out_only_their_own_address() {
+    let world = World::builder().config("[limits]\nsign_ins_per_second = 1").start().await;
+    let sign_in = async |forwarded: &str, code: &str| {
+        let request = world.anonymous(Method::POST, "/api/sign-in").header("x-forwarded-for", forwarded);
+        Response::to(request.json(&json!({"code": code}))).await.status
+    };
+
+    // Only the last address is the load balancer's word.
+    let claims = Vec::from_iter((0..60).map(|number| format!("198.51.100.{number}, 192.0.2.1")));
+    assert!(join_all(claims.iter().map(|claim| sign_in(claim, "guess"))).await.contains(&429));
+    assert_eq!(join_all((0..30).map(|_| sign_in("", "guess"))).await, [401; 30], "these may be anybody's");
+
+    let link = world.cli(&["people", "link"]).await.ok();
+    let code = link.split_once('#').and_then(|(_, rest)| rest.split_whitespace().next()).unwrap();
+    assert_eq!(sign_in("198.51.100.1", code).await, 200);
 }
