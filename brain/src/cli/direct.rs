@@ -1,6 +1,6 @@
 //! The commands that use the database itself: `brain serve` and `brain token`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Context, ensure};
 use clap::Subcommand;
@@ -15,6 +15,8 @@ use crate::{
     store::{self, Db},
     tokens,
 };
+
+const RECONNECT: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -37,13 +39,32 @@ pub const NO_DATABASE: &str =
     "set DATABASE_URL, such as postgres://USER:PASSWORD@HOST/DATABASE; `brain up` brings its own database";
 
 pub async fn serve(serve: Serve) -> anyhow::Result<()> {
-    let config = serve.config()?;
-    let db = Db::open(&env("DATABASE_URL").context(NO_DATABASE)?).await?;
+    let (patience, url) = (serve.config()?.limits.drain, env("DATABASE_URL").context(NO_DATABASE)?);
     crate::serve::raise_descriptor_limit();
-    let patience = config.limits.drain;
-    let (server, shutdown) = (Server::bind(config, db).await?, interrupted()?);
+    let mut shutdown = pin!(interrupted()?);
+    let server = tokio::select! {
+        server = start(&serve, &url) => server?,
+        () = &mut shutdown => return Ok(()),
+    };
     print(&format!("listening on {}", server.listening_on()));
     server.run(shutdown, patience).await
+}
+
+/// Waits out a database that is away. One that turns the brain down, as for a wrong password, is an error.
+async fn start(serve: &Serve, url: &str) -> anyhow::Result<Server> {
+    let mut told = String::new();
+    loop {
+        let error = match async { Server::bind(serve.config()?, Db::open(url).await?).await }.await {
+            Err(error) if error.chain().filter_map(|cause| cause.downcast_ref()).any(store::is_outage) => error,
+            result => return result,
+        };
+        let why = error.root_cause().to_string();
+        if why != told {
+            tracing::warn!("waiting for the database at DATABASE_URL: {why}");
+            told = why;
+        }
+        tokio::time::sleep(RECONNECT).await;
+    }
 }
 
 #[derive(Subcommand)]

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use futures_util::future::join_all;
 use manyhands_tests::{
-    Database, Relay, World, fix_and_deliver,
+    Database, Process, Relay, World, fix_and_deliver,
     fronts::PgBouncer,
     model::{Answer, Gate, Request, Role},
     postgres::{FOR_TESTS, Postgres, tool},
@@ -36,6 +36,26 @@ async fn a_restart_is_waited_out_and_meanwhile_intake_says_503() {
     world.brain.process.says("the database is back").await;
     assert_eq!(post(&world, "afterwards").await, 202);
     command.assert_ran_once(&world).await;
+}
+
+#[tokio::test]
+async fn a_replica_that_starts_without_its_database_waits_and_says_why() {
+    let (world, link) = (World::builder().start().await, Relay::start().await);
+    let serve = |url: String| {
+        Process::spawn(world.server_command(&["serve", "--listen", "127.0.0.1:0"]).env("DATABASE_URL", url))
+    };
+    let [mut patient, mut stopped] = [(); 2].map(|()| serve(world.db.url_through(link.address())));
+    for replica in [&mut patient, &mut stopped] {
+        replica.says("waiting for the database at DATABASE_URL").await;
+    }
+    stopped.terminate().await.ok();
+
+    link.point_to(world.db.address());
+    world.at(&patient.says("listening on ").await).open_ticket("Are you there?").await;
+
+    let mut mistyped = reqwest::Url::parse(&world.db.url).unwrap();
+    mistyped.set_path("mistyped");
+    serve(mistyped.into()).exit().await.fails_with("does not exist");
 }
 
 #[tokio::test]
