@@ -55,6 +55,7 @@ async fn main() -> ExitCode {
     }
     campaign.run().await;
     campaign.tally.all().iter().for_each(|(kind, count)| println!("{count:>5} {kind}"));
+    println!("{} results were posted before the last fault", campaign.answered_under_faults);
     let (violations, time) = (campaign.check().await, began.elapsed().as_secs());
     violations.iter().for_each(|violation| println!("VIOLATED: {violation}"));
     println!(

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use tokio::task::spawn_blocking;
 
-use super::{Campaign, lossy::MARKS};
+use super::{Campaign, lossy::MARKS, work::OUTAGE_CALLS};
 use crate::{
     Relay, chat,
     model::{self, Trouble},
@@ -25,6 +25,7 @@ pub enum Fault {
     LoseCommitReply,
     ModelError,
     CutStream,
+    ProviderDown,
     FailChannel,
 }
 
@@ -41,7 +42,8 @@ pub fn deck(random: &mut Rng) -> Vec<Fault> {
         (Fault::LoseCommitReply, 18),
         (Fault::ModelError, 2),
         (Fault::CutStream, 9),
-        (Fault::FailChannel, 4),
+        (Fault::ProviderDown, 1),
+        (Fault::FailChannel, 8),
     ];
     let mut deck = Vec::from_iter(counts.into_iter().flat_map(|(fault, count)| vec![fault; count]));
     random.shuffle(&mut deck);
@@ -84,7 +86,7 @@ impl Campaign {
             is_free.then_some(name)
         };
         let arm = |name, fault| {
-            let mut armed = self.model_faults.lock().expect("not poisoned");
+            let armed = &mut self.model_faults.lock().expect("not poisoned").single;
             if armed.len() < 2 {
                 armed.push((name, fault));
             }
@@ -125,6 +127,11 @@ impl Campaign {
                 let faults = [model::Fault::Cut, model::Fault::EndEarly, model::Fault::Cut];
                 arm("model stream cut", faults[pick % faults.len()].clone())
             }
+            Fault::ProviderDown => {
+                let left = &mut self.model_faults.lock().expect("not poisoned").outage_left;
+                *left = if *left == 0 { OUTAGE_CALLS } else { *left };
+                None
+            }
             Fault::FailChannel => {
                 // One is caused at a time, and counts once a post has met it.
                 let is_met = self.chat.troubles_left() == 0;
@@ -144,8 +151,6 @@ impl Campaign {
                 Some((Fault::FreezeLinks, _)) => seat.link.thaw(),
                 Some(_) => {
                     seat.replica.process.exit().await;
-                    // A replica that loses its database while it starts exits, for its supervisor to start it again.
-                    self.lossy.disarm();
                     seat.replica = self.world.start_replica().await;
                     seat.link.point_to(seat.replica.address);
                 }

@@ -29,6 +29,8 @@ use crate::{
 
 /// Once the faults have ended, the campaign gives up after so long without any progress.
 const STANDSTILL: Duration = Duration::from_secs(60);
+/// Requests without a result, beyond which the faults wait. Otherwise the last steps would all come after the last fault.
+const MOST_UNDER_WAY: usize = 25;
 
 #[derive(Clone, Copy)]
 pub struct Plan {
@@ -63,6 +65,8 @@ pub struct Campaign {
     seats: Vec<Seat>,
     pub world: World,
     pub tally: Tally,
+    /// How many results had been posted when the faults ended.
+    pub answered_under_faults: usize,
     plan: Plan,
     chat: Arc<FakeChat>,
     has_troubled_chat: bool,
@@ -108,6 +112,7 @@ impl Campaign {
             seats,
             world,
             tally,
+            answered_under_faults: 0,
             plan,
             chat,
             has_troubled_chat: false,
@@ -123,6 +128,7 @@ impl Campaign {
         let (plan, mut random) = (self.plan, fastrand::Rng::with_seed(self.plan.seed));
         let inbox = Inbox { client: self.world.at(self.world.public_url()), chat: self.chat.clone() };
         let (mut senders, mut asked, mut deck) = (JoinSet::new(), 0, Vec::new());
+        let mut keeps_pace = true;
         while asked < plan.tickets || self.tally.total() < plan.faults {
             while asked < plan.tickets && asked * plan.faults <= self.tally.total() * plan.tickets {
                 senders.spawn(inbox.clone().ask(asked));
@@ -134,12 +140,32 @@ impl Campaign {
             self.strike(deck.pop().expect("a deck has cards"), &mut random).await;
             sleep(plan.gap).await;
             self.mend(Instant::now()).await;
+            keeps_pace = keeps_pace && self.catch_up(asked).await;
         }
+        self.answered_under_faults = self.answered().await;
         self.lossy.disarm();
-        self.model_faults.lock().expect("not poisoned").clear();
+        *self.model_faults.lock().expect("not poisoned") = Default::default();
         self.mend(Instant::now() + STANDSTILL).await;
         self.acknowledged = senders.join_all().await.concat();
         self.settle().await;
+    }
+
+    async fn answered(&self) -> usize {
+        let sql = "SELECT count(sent_at) FROM posts WHERE text LIKE '%Counted for%'";
+        self.world.db.number(sql).await as usize
+    }
+
+    /// False if the work stands still, which the checker will report.
+    async fn catch_up(&mut self, asked: usize) -> bool {
+        let since = Instant::now();
+        while asked > MOST_UNDER_WAY && asked - MOST_UNDER_WAY > self.answered().await {
+            if since.elapsed() > STANDSTILL {
+                return false;
+            }
+            sleep(self.plan.gap).await;
+            self.mend(Instant::now()).await;
+        }
+        true
     }
 
     async fn settle(&self) {

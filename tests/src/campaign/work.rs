@@ -20,8 +20,18 @@ pub const COMMANDS: usize = 4;
 /// Far more than any outage of a campaign lasts.
 const MOST_TRIES: usize = 1200;
 
-/// Faults that the next model calls meet, each with its name.
-pub type Armed = Arc<Mutex<Vec<(&'static str, Fault)>>>;
+/// How many calls an outage of the provider refuses. Without its probe, the brain would give a session up after ten.
+pub const OUTAGE_CALLS: usize = 40;
+
+/// What the model's next calls meet.
+#[derive(Default)]
+pub struct ModelFaults {
+    /// Each with its name.
+    pub single: Vec<(&'static str, Fault)>,
+    pub outage_left: usize,
+}
+
+pub type Armed = Arc<Mutex<ModelFaults>>;
 
 /// A message that the brain has said it has.
 #[derive(Clone)]
@@ -42,11 +52,11 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    /// One request in four comes by chat, and one in four has a follow-up.
+    /// Every other request comes by chat, and one in four has a follow-up.
     pub async fn ask(self, number: usize) -> Vec<Acknowledged> {
         let text = request_text(number);
-        if number % 4 == 1 {
-            self.chat.say(["general", "alerts"][number / 4 % 2], "ada", &format!("{AGENT} {text}")).await;
+        if number % 2 == 1 {
+            self.chat.say(["general", "alerts"][number / 2 % 2], "ada", &format!("{AGENT} {text}")).await;
             return vec![Acknowledged { text, trigger: None }];
         }
         let mut all = vec![self.post(number, text).await];
@@ -80,13 +90,24 @@ impl Inbox {
 pub fn script(armed: Armed, tally: Tally) -> impl Fn(&Request) -> Answer + Send + Sync + 'static {
     let last_hit = Mutex::new(std::collections::HashSet::new());
     move |request| {
+        let (mut armed, mut last_hit) = (armed.lock().expect("not poisoned"), last_hit.lock().expect("not poisoned"));
+        if armed.outage_left > 0 {
+            armed.outage_left -= 1;
+            if armed.outage_left == 0 {
+                tally.count("provider down");
+            }
+            last_hit.insert(request.session());
+            return Answer::fault(Fault::bad_gateway(20));
+        }
+        if request.is_probe() {
+            return Answer::call("present", json!({}));
+        }
         let answer = if request.role == Role::Worker { worker(request) } else { default_router(request) };
-        // A session whose every call fails is meant to reach a person, so none is hit twice in a row.
-        let mut last_hit = last_hit.lock().expect("not poisoned");
+        // These faults name no wait, so one after another would soon leave a session idle for a minute at a time.
         if last_hit.remove(&request.session()) {
             return answer;
         }
-        let Some((name, fault)) = armed.lock().expect("not poisoned").pop() else { return answer };
+        let Some((name, fault)) = armed.single.pop() else { return answer };
         tally.count(name);
         last_hit.insert(request.session());
         answer.with_fault(fault)
