@@ -25,6 +25,8 @@ const BATCH: i64 = 200;
 const BREATH: Duration = Duration::from_millis(10);
 
 const PRUNED: &str = "[pruned: this was older than the brain keeps messages]";
+/// In a patch, a backslash begins a note.
+const PRUNED_PATCH: &str = "\\ This was pruned for its age. The commits are in git.";
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -89,11 +91,16 @@ async fn prune_some(brain: &Brain, session: &Aged, cutoff: Time) -> Result<bool>
         return Ok(false);
     }
     if retention::close_context(&mut tx, session.id, cutoff).await?
-        && let Some(ticket) = ticket.filter(|ticket| ticket.stage != Stage::Stopped)
+        && let Some(ticket) = ticket
     {
-        let text =
-            format!("Your earlier transcript was pruned for its age. `recall` {} for what you reported.", ticket.id);
-        tx.send(session.id, Mail { text: &text, ..Mail::default() }).await?;
+        retention::delete_leftovers(&mut tx, session.id, ticket.id).await?;
+        if ticket.stage != Stage::Stopped {
+            let text = format!(
+                "Your earlier transcript was pruned for its age. `recall` {} for what you reported.",
+                ticket.id
+            );
+            tx.send(session.id, Mail { text: &text, ..Mail::default() }).await?;
+        }
     }
     let deleted = retention::delete_entries(&mut tx, session.id, cutoff, BATCH).await?;
     tx.commit().await.map(|()| deleted > 0)
@@ -106,7 +113,8 @@ async fn payloads(brain: &Brain, cutoff: Time) -> Result<()> {
         loop {
             let mut tx = brain.begin(space.id).await?;
             let last = retention::prune_triggers(&mut tx, space.id, after, cutoff, BATCH, PRUNED).await?;
-            let copies = retention::delete_checkpoints(&mut tx, space.id, cutoff, BATCH / 10).await?;
+            let copies = retention::delete_checkpoints(&mut tx, space.id, cutoff, BATCH / 10).await?
+                + retention::prune_diffs(&mut tx, space.id, cutoff, BATCH, PRUNED_PATCH).await?;
             tx.commit().await?;
             if last.is_none() && copies == 0 {
                 break;

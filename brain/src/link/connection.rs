@@ -29,7 +29,7 @@ use crate::{
     brain::Brain,
     hints::Hint,
     ids::MachineId,
-    store::{assignments, links, machines, moves},
+    store::{assignments, links, machines},
     ticket::{moving, restored},
     worker::events::{self, Event},
 };
@@ -165,10 +165,7 @@ async fn record(
                 link.send(ToHand::ReleaseCheckpoint(op));
             }
             FromHand::Ahead(seen) => restored::hand_is_ahead(brain, machine, seen).await?,
-            FromHand::Halted(op) if op.seq == OpId::ALL => {
-                moves::confirm_halt(&mut *brain.db.conn().await?, machine, op.workspace).await?;
-                brain.hints.raise(Hint::Sessions);
-            }
+            FromHand::Halted(op) if op.seq == OpId::ALL => moving::confirm_halt(brain, machine, op.workspace).await?,
             FromHand::Halted(op) => assignments::confirm_halt(&mut *brain.db.conn().await?, machine, op).await?,
             FromHand::Done { op, outcome } => link.finish(op, outcome),
         }

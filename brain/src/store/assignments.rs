@@ -25,8 +25,8 @@ pub async fn insert(conn: &mut Conn, ticket: TicketId, machine: MachineId, works
 pub struct Assignment {
     pub machine: MachineId,
     pub workspace: WorkspaceId,
-    /// The ticket has had a subagent, so its sessions draw their operation numbers here.
-    pub is_shared: bool,
+    /// The last operation number given out, once the ticket has had a subagent and so its sessions draw them here.
+    pub shared_ops: Option<i64>,
     /// Set once the workspace is open.
     pub site: Option<Site>,
 }
@@ -50,7 +50,7 @@ pub async fn get(conn: &mut Conn, ticket: TicketId) -> Result<Assignment> {
     .map(|row| Assignment {
         machine: row.machine_id,
         workspace: WorkspaceId(row.workspace),
-        is_shared: row.shared_ops.is_some(),
+        shared_ops: row.shared_ops,
         site: row.root.zip(row.briefing).map(|(root, briefing)| Site { root, briefing, guides: row.guides }),
     })
     .fetch_one(conn)

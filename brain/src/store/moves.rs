@@ -52,14 +52,27 @@ pub async fn halts(conn: &mut Conn, replica: ReplicaId, machine: Option<MachineI
     .await
 }
 
-/// The Worker need wait no longer for this workspace to close.
+/// The space of the ticket that has left this workspace, until its closing is confirmed.
+pub async fn halting_in(conn: &mut Conn, machine: MachineId, workspace: WorkspaceId) -> Result<Option<SpaceId>> {
+    query_scalar!(
+        "SELECT t.space_id FROM moves v JOIN tickets t ON t.id = v.ticket_id
+         WHERE v.machine_id = $1 AND v.workspace = $2 AND v.halt_pending",
+        machine.0,
+        &workspace.0
+    )
+    .fetch_optional(conn)
+    .await
+}
+
+/// The Worker need wait no longer, if this is the last workspace that it had.
 pub async fn confirm_halt(conn: &mut Conn, machine: MachineId, workspace: WorkspaceId) -> Result<()> {
     query!(
         "WITH closed AS (UPDATE moves SET halt_pending = false WHERE machine_id = $1 AND workspace = $2 AND halt_pending
-                         RETURNING ticket_id, was_open)
+                         RETURNING id, ticket_id)
          UPDATE sessions s SET retry_at = NULL, runnable_at = CASE WHEN runnable_at IS NOT NULL THEN clock() END
          FROM closed c JOIN assignments a USING (ticket_id)
-         WHERE s.ticket_id = c.ticket_id AND c.was_open AND a.root IS NULL AND s.holder IS NULL",
+         WHERE s.ticket_id = c.ticket_id AND a.root IS NULL AND s.holder IS NULL
+           AND c.id = (SELECT max(id) FROM moves WHERE ticket_id = c.ticket_id AND was_open)",
         machine.0,
         &workspace.0
     )

@@ -62,6 +62,20 @@ pub async fn delete_entries(conn: &mut Conn, session: SessionId, cutoff: Time, l
     Ok(result.execute(conn).await?.rows_affected())
 }
 
+/// What a closed context of an ended ticket leaves beside its log: commands, orders, and the output of failed checks.
+pub async fn delete_leftovers(conn: &mut Conn, session: SessionId, ticket: TicketId) -> Result<()> {
+    query!(
+        "WITH commands AS (DELETE FROM jobs WHERE ticket_id = $2 AND session_id = $1 AND NOT running),
+         told AS (UPDATE subagents SET orders = '{}' WHERE session_id = $1 AND NOT working)
+         DELETE FROM refutations WHERE ticket_id = $2 AND EXISTS (SELECT FROM sessions WHERE id = $1 AND role = 'worker')",
+        session.0,
+        ticket.0
+    )
+    .execute(conn)
+    .await
+    .map(drop)
+}
+
 /// Empties what may go among a space's next `limit` triggers after `after`. Returns the last that was looked at, or
 /// None if none of them is older than `cutoff`.
 pub async fn prune_triggers(
@@ -108,6 +122,22 @@ pub async fn delete_checkpoints(conn: &mut Conn, space: SpaceId, cutoff: Time, l
         space.0,
         cutoff,
         limit
+    );
+    Ok(result.execute(conn).await?.rows_affected())
+}
+
+/// Puts `mark` in place of the patches of ended tickets that last delivered before `cutoff`. Returns how many.
+pub async fn prune_diffs(conn: &mut Conn, space: SpaceId, cutoff: Time, limit: i64, mark: &str) -> Result<u64> {
+    let result = query!(
+        "UPDATE diffs SET patch = $4 WHERE ticket_id IN (
+             SELECT t.id FROM diffs d JOIN tickets t ON t.id = d.ticket_id
+             WHERE t.space_id = $1 AND t.created_at < $2 AND t.stage IN ('done', 'blocked', 'dropped', 'stopped')
+               AND d.patch <> $4 AND NOT EXISTS (SELECT FROM deliveries WHERE ticket_id = t.id AND created_at >= $2)
+             LIMIT $3)",
+        space.0,
+        cutoff,
+        limit,
+        mark
     );
     Ok(result.execute(conn).await?.rows_affected())
 }

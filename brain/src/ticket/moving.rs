@@ -166,6 +166,15 @@ async fn move_stranded(brain: &Brain, space: &spaces::Space) -> Result<()> {
     tx.commit().await
 }
 
+/// A machine has closed a workspace that a ticket has left.
+pub async fn confirm_halt(brain: &Brain, machine: MachineId, workspace: WorkspaceId) -> Result<()> {
+    let Some(space) = moves::halting_in(&mut *brain.db.conn().await?, machine, workspace).await? else { return Ok(()) };
+    let mut tx = brain.begin(space).await?;
+    moves::confirm_halt(&mut tx, machine, workspace).await?;
+    tx.hint(Hint::Sessions);
+    tx.commit().await
+}
+
 /// What a machine needs to take a ticket over. None for a ticket that has had no workspace.
 pub async fn handover(tx: &mut Tx, ticket: &Ticket) -> Result<Option<Box<Handover>>> {
     let Some(branch) = ticket.branch.clone() else { return Ok(None) };

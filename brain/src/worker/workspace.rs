@@ -27,7 +27,7 @@ use crate::{
         diffs::{self, Diff},
         inbox::Mail,
         jobs::{self, Job},
-        machines,
+        machines, subagents,
         tickets::Ticket,
     },
     text::{Text, headline},
@@ -78,15 +78,27 @@ impl Workspace {
             machine: assignment.machine,
             id: assignment.workspace,
             site: assignment.site.unwrap_or_default(),
-            is_shared: assignment.is_shared,
+            is_shared: assignment.shared_ops.is_some(),
             stays_awake: false,
             unreleased: Vec::new(),
         };
-        // A release can be lost with a link or a replica.
-        if is_open && !workspace.is_shared {
-            workspace.send(ToHand::ReleaseBelow(workspace.op(session.first_open_op())));
+        if is_open {
+            workspace.release_again(session, ticket, assignment.shared_ops).await?;
         }
         Ok((is_open || workspace.open(session, ticket).await?).then_some(workspace))
+    }
+
+    /// A release can be lost with a link or a replica. While a subagent works, no one log says what is committed.
+    async fn release_again(&self, session: &Session, ticket: &Ticket, shared_ops: Option<i64>) -> Result<()> {
+        if self.is_shared {
+            let team = subagents::of_ticket(&mut *self.brain.db.conn().await?, ticket.id).await?;
+            if team.iter().any(|subagent| subagent.working) {
+                return Ok(());
+            }
+        }
+        let unused = shared_ops.filter(|_| session.log.open_calls().next().is_none()).map(|last| last + 1);
+        self.send(ToHand::ReleaseBelow(self.op(unused.unwrap_or(session.first_open_op()))));
+        Ok(())
     }
 
     async fn open(&mut self, session: &mut Session, ticket: &Ticket) -> Result<bool> {

@@ -49,8 +49,11 @@ async fn json_logs_carry_the_ids_of_what_they_are_about() {
 #[tokio::test]
 async fn retention_prunes_what_is_old_and_ended_and_nothing_of_an_open_ticket() {
     let worker = |request: &Request| match request.replies {
-        0 if request.mentions("Keep") => Answer::report("question", "Which one?"),
-        0 if !request.mentions("was pruned") => Answer::bash("echo old $((1 + 1)) output"),
+        0 if request.mentions("was pruned") => Answer::report("done", "Done."),
+        0 if request.mentions("Keep") => Answer::bash("echo kept $((1 + 1)) lines | tee file"),
+        0 => Answer::bash("echo old $((1 + 1)) output | tee file"),
+        1 => Answer::deliver("A file", "One line."),
+        _ if request.mentions("Keep") => Answer::report("question", "Which one?"),
         _ => Answer::report("done", "Done."),
     };
     let retention = "[retention]\ntranscripts = '30d'\npayloads = '30d'";
@@ -63,6 +66,13 @@ async fn retention_prunes_what_is_old_and_ended_and_nothing_of_an_open_ticket() 
                              RETURNING id)
                 INSERT INTO decisions (trigger_id, space_id, outcome) SELECT id, 1, 'filtered' FROM new";
     world.db.execute(many).await;
+    let leftovers = "
+        INSERT INTO attachments (trigger_id, name, bytes) SELECT trigger_id, 'attached to ' || title, '' FROM tickets;
+        INSERT INTO refutations (ticket_id, commit, proof) SELECT id, 'refuted for ' || title, proof FROM tickets,
+            (SELECT proof FROM deliveries LIMIT 1) any_proof;
+        INSERT INTO jobs (ticket_id, seq, machine_id, running, session_id, command)
+            SELECT t.id, 99, 1, false, s.id, 'run for ' || title FROM tickets t JOIN sessions s ON s.ticket_id = t.id";
+    world.db.execute(leftovers).await;
     let open_session = text(&world.object(&world.ticket_of(&open).await).await["session"]);
     let transcript = world.object(&open_session).await["entries"].take();
 
@@ -73,6 +83,12 @@ async fn retention_prunes_what_is_old_and_ended_and_nothing_of_an_open_ticket() 
 
     let all = world.db.dump();
     assert!(!all.contains("old 2 output") && !all.contains("Forget chatter") && all.contains("Young chatter"));
+    assert!(all.contains("+kept 2 lines"), "an open ticket keeps its diff");
+    for what in ["attached to", "refuted for", "run for"] {
+        assert!(all.contains(&format!("{what} Keep")) && !all.contains(&format!("{what} Forget")), "{what}");
+    }
+    let diff = world.get(&format!("/api/tickets/{}/diff", world.ticket_of(&ended).await)).await.expect(200);
+    assert!(diff["diff"]["added"] == 1 && text(&diff["diff"]["patch"]).contains("pruned"), "{diff}");
     assert!(text(&world.object(&ended.trigger).await["text"]).starts_with("[pruned"));
     assert_eq!(world.object(&open.trigger).await["text"], "Keep these words");
     assert_eq!(world.object(&open_session).await["entries"], transcript);

@@ -6,6 +6,8 @@ mod deploy;
 mod keeping;
 mod limits;
 mod moving;
+mod provider;
+mod releases;
 mod replicas;
 mod watchdog;
 

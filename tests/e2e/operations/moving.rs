@@ -171,6 +171,32 @@ async fn a_machine_that_was_in_mid_delivery_can_no_longer_push() {
 }
 
 #[tokio::test]
+async fn an_earlier_machines_farewell_does_not_end_the_wait_for_a_later_one() {
+    let worker = |request: &Request| match request.replies {
+        0 if request.mentions("has moved") => Answer::bash("touch arrived"),
+        _ => Answer::empty().held(&Gate::new()),
+    };
+    let mut world = World::builder().worker(worker).with_hand().start().await;
+    let ticket = world.open_ticket("Travel").await;
+    world.model.wait_for(|request| request.role == Role::Worker).await;
+    world.add_hand().await;
+    world.add_hand().await;
+    world.hands[0].daemon().signal(Signal::STOP);
+    world.cli(&["move", &ticket, "mch_2"]).await.ok();
+    world.shift_clock("3 minutes").await;
+    world.hands[1].workspace_file("arrived").await;
+    world.hands[1].daemon().signal(Signal::STOP);
+    world.cli(&["move", &ticket, "mch_3"]).await.ok();
+
+    world.hands[0].daemon().signal(Signal::CONT);
+    until_some(&world, "SELECT count(*) FROM moves WHERE NOT halt_pending").await;
+    assert_eq!(world.db.number("SELECT count(*) FROM sessions WHERE retry_at > clock()").await, 1);
+
+    world.hands[1].daemon().signal(Signal::CONT);
+    until_some(&world, "SELECT count(root) FROM assignments WHERE machine_id = 3").await;
+}
+
+#[tokio::test]
 async fn a_move_that_cannot_be_made_names_its_cause() {
     let mut world = World::builder().worker(worker(UNPUSHED)).start().await;
     let ticket = under_way(&mut world, "").await;

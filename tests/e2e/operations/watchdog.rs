@@ -7,8 +7,8 @@ use std::sync::{
 
 use axum::{Json, http::StatusCode, routing::post};
 use manyhands_tests::{
-    Database, Relay, World, eventually,
-    model::{Answer, Fault, Gate, Request, Role, Trouble, default_router},
+    Database, Process, Relay, World, eventually,
+    model::{Answer, Fault, Gate, Request, Role, Trouble, default_router, with_worker},
     run, text, until,
     world::Builder,
 };
@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::until_some;
+use crate::up::{Laptop, READY};
 
 #[derive(Clone, Default)]
 struct Pager {
@@ -103,6 +104,26 @@ async fn a_looping_worker_is_nudged_restarted_and_parked_with_one_alert() {
         assert!(why.contains(words), "{words}: {why}");
     }
     assert!(world.cli(&["incidents"]).await.ok().contains("(looping)"));
+}
+
+#[tokio::test]
+async fn brain_up_has_a_watchdog_of_its_own() {
+    let laptop = Laptop::new().await;
+    laptop.model.set_script(with_worker(|request| match request.mentions("From the Watchdog") {
+        true => Answer::report("blocked", "The file is not there."),
+        false => slowly(Answer::bash("cat absent")),
+    }));
+    std::fs::write(laptop.home.path().join("brain.toml"), "[watchdog]\ninterval = '100ms'").unwrap();
+    let mut up = Process::spawn(&mut laptop.up_command(&["--repo", "calc", "--config", "brain.toml"]));
+    up.says(READY).await;
+
+    laptop.cli(&["ask", "Fix the failing test"]).await.ok();
+
+    laptop.model.wait_for(|request| request.mentions("The file is not there")).await;
+    assert!(up.says("alert: ").await.contains("same calls"));
+    let incidents = laptop.cli(&["incidents"]).await.ok();
+    assert!(["is running", "(looping)", ": nudge"].iter().all(|words| incidents.contains(words)), "{incidents}");
+    up.terminate().await.ok();
 }
 
 fn is_review(request: &Request) -> bool {
