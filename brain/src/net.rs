@@ -3,18 +3,18 @@
 use std::{future::poll_fn, net::IpAddr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use axum::http::Uri;
-use hyper_util::client::{
-    legacy::connect::{HttpConnector, proxy::Tunnel},
-    proxy::matcher::Matcher,
-};
+use axum::http::{HeaderValue, Uri};
+use hyper_util::client::{legacy::connect::HttpConnector, proxy::matcher::Matcher};
 use reqwest::{Certificate, Client, redirect};
 use rustls::{
     ClientConfig,
     pki_types::{CertificateDer, ServerName, pem::PemObject},
 };
 use rustls_platform_verifier::Verifier;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    time::timeout,
+};
 use tokio_rustls::TlsConnector;
 use tower_service::Service;
 use url::Url;
@@ -73,22 +73,21 @@ impl Dialer {
     pub async fn connect(&self, server: &Url, default_port: u16) -> anyhow::Result<Stream> {
         let address = format!("{}:{}", server.host_str().unwrap_or_default(), server.port().unwrap_or(default_port));
         let target: Uri = format!("https://{address}").parse()?;
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let stream = match Matcher::from_env().intercept(&target).filter(|_| !is_loopback(server)) {
-            None => call(tcp, target).await.with_context(|| format!("cannot reach {address}"))?,
-            Some(proxy) => {
-                let at = proxy.uri();
-                ensure!(at.scheme_str() == Some("http"), "{address} needs an http:// proxy, or a place in NO_PROXY");
-                let tunnel =
-                    proxy.basic_auth().cloned().into_iter().fold(Tunnel::new(at.clone(), tcp), Tunnel::with_auth);
-                let advice = || format!("the proxy gave no way to {address}; allow it there, or name it in NO_PROXY");
-                call(tunnel, target).await.with_context(advice)?
-            }
+        let Some(proxy) = Matcher::from_env().intercept(&target).filter(|_| !is_loopback(server)) else {
+            return dial(target).await.with_context(|| format!("cannot reach {address}"));
         };
-        Ok(Box::new(stream.into_inner()))
+        let through = async {
+            let at = Url::parse(&proxy.uri().to_string())?;
+            ensure!(matches!(at.scheme(), "http" | "https"), "it is neither an http:// nor an https:// proxy");
+            let mut stream = dial(proxy.uri().clone()).await?;
+            if at.scheme() == "https" {
+                stream = self.secure(&at, stream).await?;
+            }
+            let opened = timeout(2 * CONNECT_TIMEOUT, tunnel(&mut stream, &address, proxy.basic_auth())).await;
+            opened.context("it does not answer")?.map(|()| stream)
+        };
+        let advice = || format!("the proxy gave no way to {address}; allow it there, or name it in NO_PROXY");
+        through.await.with_context(advice)
     }
 
     pub async fn secure(&self, server: &Url, stream: Stream) -> anyhow::Result<Stream> {
@@ -97,18 +96,58 @@ impl Dialer {
         let config = ClientConfig::builder_with_provider(crypto().into()).with_safe_default_protocol_versions()?;
         let config = config.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
         let tls = TlsConnector::from(Arc::new(config.with_no_client_auth()));
-        let stream = tls.connect(ServerName::try_from(host(server).to_owned())?, stream).await;
+        let handshake = tls.connect(ServerName::try_from(host(server).to_owned())?, stream);
+        let silence = || format!("{} does not answer in TLS", host(server));
+        let stream = timeout(CONNECT_TIMEOUT, handshake).await.with_context(silence)?;
         let advice = || format!("TLS with {} failed. If it has a private CA, set BRAIN_CA_FILE", host(server));
         Ok(Box::new(stream.with_context(advice)?))
     }
 }
 
-async fn call<S: Service<Uri>>(mut connector: S, target: Uri) -> Result<S::Response, S::Error> {
-    poll_fn(|context| connector.poll_ready(context)).await?;
-    connector.call(target).await
+async fn dial(target: Uri) -> anyhow::Result<Stream> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    poll_fn(|context| tcp.poll_ready(context)).await?;
+    Ok(Box::new(tcp.call(target).await?.into_inner()))
+}
+
+/// Reads no byte past the proxy's answer. hyper's tunnel does, and loses a mail server's greeting that comes with it.
+async fn tunnel(proxy: &mut impl Io, address: &str, credentials: Option<&HeaderValue>) -> anyhow::Result<()> {
+    const MAX_HEAD_BYTES: usize = 16 << 10;
+    let credentials = credentials.map(HeaderValue::to_str).transpose()?;
+    let credentials = credentials.map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default();
+    proxy.write_all(format!("CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{credentials}\r\n").as_bytes()).await?;
+    proxy.flush().await?;
+    let mut head = Vec::new();
+    while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
+        ensure!(head.len() < MAX_HEAD_BYTES, "its answer is not HTTP");
+        head.push(proxy.read_u8().await.context("it hung up")?);
+    }
+    let head = String::from_utf8_lossy(&head);
+    let status = head.lines().next().and_then(|line| line.split_once(' ')).unwrap_or_default().1;
+    ensure!(status.starts_with('2'), "it answered {status:?}");
+    Ok(())
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere with a C compiler alone")]
 pub fn crypto() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
+}
+
+#[tokio::test]
+async fn a_tunnel_keeps_a_greeting_that_comes_with_the_proxys_answer_and_names_a_refusal() {
+    let through = async |answer: &str| {
+        let (mut near, mut far) = tokio::io::duplex(1024);
+        far.write_all(answer.as_bytes()).await?;
+        far.shutdown().await?;
+        tunnel(&mut near, "mail.test:143", None).await?;
+        let mut rest = String::new();
+        near.read_to_string(&mut rest).await?;
+        anyhow::Ok(rest)
+    };
+    assert_eq!(through("HTTP/1.1 200 OK\r\nVia: a\r\n\r\n* OK ready\r\n").await.unwrap(), "* OK ready\r\n");
+    let refusal = through("HTTP/1.1 407 Who are you\r\n\r\n").await.unwrap_err();
+    assert_eq!(refusal.to_string(), "it answered \"407 Who are you\"");
 }

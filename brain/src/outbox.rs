@@ -37,6 +37,17 @@ pub async fn channel(tx: &mut Tx, thread: ThreadId) -> Result<Channel> {
     Ok(source::channel(&source_of(tx, thread).await?))
 }
 
+/// How many words a post's text may have there. None where there is no cap.
+pub async fn word_cap(tx: &mut Tx, thread: ThreadId) -> Result<Option<usize>> {
+    let source = source_of(tx, thread).await?;
+    Ok(word_cap_in(&tx.policy, &source))
+}
+
+fn word_cap_in(policy: &Policy, source: &str) -> Option<usize> {
+    let added = if source == API { 0 } else { source::ADDED_WORDS };
+    (source::channel(source) == Channel::Chat).then(|| policy.word_cap().saturating_sub(added).max(1))
+}
+
 /// In a chat, what is over the word cap is cut. What is over the thread's hourly cap waits.
 pub async fn post(tx: &mut Tx, post: NewPost<'_>) -> Result<()> {
     post_at(tx, post, None).await
@@ -49,9 +60,9 @@ pub fn write_up(policy: &Policy, text: &str) -> String {
 /// With `address` in place of that of the message that it answers.
 pub async fn post_at(tx: &mut Tx, post: NewPost<'_>, address: Option<&str>) -> Result<()> {
     let (source, policy) = (source_of(tx, post.thread).await?, tx.policy.clone());
-    let text = match source::channel(&source) {
-        Channel::Chat => words::fit(&mask(post.text.trim()), policy.word_cap()),
-        Channel::WriteUp => write_up(&policy, post.text),
+    let text = match word_cap_in(&policy, &source) {
+        Some(cap) => words::fit(&mask(post.text.trim()), cap),
+        None => write_up(&policy, post.text),
     };
     let (mut answered, mut requester) = (None, None);
     if source != API {

@@ -22,6 +22,8 @@ use crate::{
 };
 
 pub const AGENT: &str = "agent@ours.example";
+/// Their certificate holds for this name too, which only a test's proxy can reach.
+pub const NAME: &str = "mail.test";
 const PASSWORD: &str = "pässword\"1";
 const NOBODY: u32 = 65534;
 
@@ -36,12 +38,12 @@ pub struct MailServers {
     /// The brain reaches Dovecot through it.
     pub imap: Relay,
     pub imap_address: SocketAddr,
-    smtp: SocketAddr,
+    pub smtp: SocketAddr,
     api: String,
     tls: Tls,
     dovecot: Process,
     _mailpit: Process,
-    ca: TestCa,
+    pub ca: TestCa,
     folder: TempDir,
 }
 
@@ -102,7 +104,7 @@ fn dovecot(folder: &Path, address: SocketAddr, tls: Tls) -> Command {
 
 impl MailServers {
     pub async fn start(tls: Tls) -> Self {
-        let (folder, ca) = (TempDir::new().expect("a temporary folder"), TestCa::create());
+        let (folder, ca) = (TempDir::new().expect("a temporary folder"), TestCa::for_names(&["127.0.0.1", NAME]));
         let root = folder.path();
         ["mail/new", "mail/cur", "mail/tmp"].iter().for_each(|it| fs::create_dir_all(root.join(it)).expect("a folder"));
         fs::copy(&ca.cert_file, root.join("cert.pem"))

@@ -7,11 +7,11 @@ use std::{
 };
 
 use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
+    io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, copy_bidirectional, split},
     net::{TcpListener, TcpStream},
     task::JoinHandle,
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::TestCa;
 
@@ -45,14 +45,43 @@ impl Proxy {
         .await
     }
 
-    /// The head of each CONNECT request so far.
+    /// Speaks TLS on both sides of a protocol of lines, and passes the server's through `edit`, which hangs up by
+    /// returning None.
+    pub async fn editing_lines_of(
+        target: SocketAddr,
+        ca: &TestCa,
+        edit: impl Fn(String) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        let (tls, edit) = (TlsAcceptor::from(ca.server_config()), Arc::new(edit));
+        let connector = TlsConnector::from(Arc::new(ca.client_config()));
+        Self::serve(move |caller, heard| {
+            let (handshake, connector, edit) = (tls.accept(caller), connector.clone(), edit.clone());
+            async move {
+                let server = connector.connect(target.ip().into(), TcpStream::connect(target).await?).await?;
+                let ((from_caller, to_caller), (from_server, to_server)) = (split(handshake.await?), split(server));
+                let record = |line: String| {
+                    heard.lock().expect("no holder of this lock panics").push(line.clone());
+                    Some(line)
+                };
+                tokio::select! {
+                    ended = copy_lines(from_caller, to_server, record) => ended,
+                    ended = copy_lines(from_server, to_caller, &*edit) => ended,
+                }
+            }
+        })
+        .await
+    }
+
+    /// The head of each CONNECT request so far, or each line that callers have sent.
     pub fn requests(&self) -> Vec<String> {
         self.heads.lock().expect("no holder of this lock panics").clone()
     }
 
-    async fn serve<F>(carry: impl Fn(TcpStream, Arc<Mutex<Vec<String>>>) -> F + Send + 'static) -> Self
+    async fn serve<F, T: Send + 'static>(
+        carry: impl Fn(TcpStream, Arc<Mutex<Vec<String>>>) -> F + Send + 'static,
+    ) -> Self
     where
-        F: Future<Output = io::Result<(u64, u64)>> + Send + 'static,
+        F: Future<Output = io::Result<T>> + Send + 'static,
     {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
         let (address, heads) = (listener.local_addr().expect("a bound address"), Arc::<Mutex<Vec<String>>>::default());
@@ -64,6 +93,19 @@ impl Proxy {
         });
         Self { address, heads, acceptor }
     }
+}
+
+async fn copy_lines(
+    from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    edit: impl Fn(String) -> Option<String>,
+) -> io::Result<()> {
+    let mut lines = BufReader::new(from).lines();
+    while let Some(line) = lines.next_line().await?.and_then(&edit) {
+        to.write_all(format!("{line}\r\n").as_bytes()).await?;
+        to.flush().await?;
+    }
+    Ok(())
 }
 
 impl Drop for Proxy {

@@ -12,7 +12,8 @@ use crate::store::{
     chats::{self, Followed},
 };
 
-const CURSOR: &str = "caught up";
+/// The cursor of the pass that comes first.
+pub const RECENT: &str = "caught up";
 /// For clocks that differ, and for a history that lags.
 const OVERLAP: TimeDelta = TimeDelta::minutes(2);
 const LONGEST_ABSENCE: TimeDelta = TimeDelta::days(7);
@@ -31,14 +32,13 @@ impl Mark {
     }
 }
 
-/// `pass` receives all that was said or edited since the time that it is given.
-pub async fn run<Pass>(port: &Port, every: Duration, pass: impl Fn(Time) -> Pass) -> Infallible
+pub async fn run<Pass>(port: &Port, every: Duration, pass: impl Fn() -> Pass) -> Infallible
 where
     Pass: Future<Output = Result<(), Fault>>,
 {
     let mut failures = 0;
     loop {
-        let result = once(port, &pass).await;
+        let result = pass().await;
         port.report(Part::CatchingUp, result.as_ref().err()).await;
         failures = if result.is_ok() { 0 } else { failures + 1 };
         sleep(match result {
@@ -49,15 +49,24 @@ where
     }
 }
 
-async fn once<Pass>(port: &Port, pass: impl Fn(Time) -> Pass) -> Result<(), Fault>
+/// `read` receives all that was said or edited since the time that it is given. Then the cursor moves on.
+pub async fn advance<Read>(port: &Port, cursor: &str, read: impl FnOnce(Time) -> Read) -> Result<(), Fault>
 where
-    Pass: Future<Output = Result<(), Fault>>,
+    Read: Future<Output = Result<(), Fault>>,
 {
     let now = Utc::now();
-    let mark = port.cursor(CURSOR).await?.unwrap_or(Mark { began: now, through: now });
-    port.set_cursor(CURSOR, &mark).await?;
-    pass(mark.since(now)).await?;
-    Ok(port.set_cursor(CURSOR, &Mark { through: now, ..mark }).await?)
+    let began = port.cursor::<Mark>(RECENT).await?.map_or(now, |mark| mark.began);
+    let mark = port.cursor(cursor).await?.unwrap_or(Mark { began, through: began });
+    port.set_cursor(cursor, &mark).await?;
+    read(mark.since(now)).await?;
+    Ok(port.set_cursor(cursor, &Mark { through: now, ..mark }).await?)
+}
+
+/// A room that cannot be read keeps no other from being read: its refusal is put in `outcome`.
+pub fn go_on(room: &str, read: Result<(), Fault>, outcome: &mut Result<(), Fault>) -> Result<(), Fault> {
+    let Err(Fault::Final(why)) = read else { return read };
+    *outcome = Err(Fault::Final(format!("{room} cannot be read: {why}")));
+    Ok(())
 }
 
 /// The threads that have an open ticket, or an ended one and a message not long ago.

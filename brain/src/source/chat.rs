@@ -19,6 +19,8 @@ use crate::{
 
 /// What a mention of the agent becomes in a message's text.
 pub const OWN_MENTION: &str = "@manyhands";
+/// A chat adds to a post a mention, the pull request or branch, and the ticket. They count towards the word cap.
+pub const ADDED_WORDS: usize = 3;
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Within what every chat takes. Only a word cap far above the default reaches it.
 const MAX_POST_CHARS: usize = 8000;

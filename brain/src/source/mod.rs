@@ -30,6 +30,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use anyhow::{Context, bail};
 use axum::http::HeaderMap;
 use bytes::Bytes;
+pub use chat::ADDED_WORDS;
 pub use event::{Completion, DELETED, EDITED, Event, Revision};
 pub use fault::{Fault, guarded};
 use futures_util::future::BoxFuture;

@@ -68,6 +68,22 @@ pub async fn followed(conn: &mut Conn, source: &str, limit: i64) -> Result<Vec<F
     .await
 }
 
+/// The keys of a thread's messages that are not known to be deleted. Left out are those so new that a service's
+/// history may not have them yet, and those so old that it may hide them.
+pub async fn standing(conn: &mut Conn, source: &str, thread_key: &str) -> Result<Vec<String>> {
+    query_scalar!(
+        r#"SELECT t.key AS "key!" FROM triggers t JOIN threads h ON h.id = t.thread_id
+           WHERE h.space_id IN (SELECT id FROM spaces) AND h.source = $1 AND h.key = $2 AND t.revises IS NULL
+             AND t.created_at < clock() - interval '1 minute' AND t.said_at > clock() - interval '30 days'
+             AND NOT EXISTS (SELECT FROM triggers WHERE revises = t.id AND event = 'deleted')
+           ORDER BY t.id"#,
+        source,
+        thread_key
+    )
+    .fetch_all(conn)
+    .await
+}
+
 /// The part before the `/` of each of a source's thread keys.
 pub async fn rooms(conn: &mut Conn, source: &str) -> Result<Vec<String>> {
     query_scalar!(r#"SELECT DISTINCT split_part(key, '/', 1) AS "room!" FROM threads WHERE source = $1"#, source)
@@ -97,4 +113,14 @@ pub async fn cap_for(conn: &mut Conn, thread: ThreadId, key: &str, addressee: &s
     .execute(conn)
     .await
     .map(drop)
+}
+
+/// Records that a post may be with its service, or that it surely is not. False if that was on record already.
+pub async fn set_handed_over(conn: &mut Conn, post: i64, is_so: bool) -> Result<bool> {
+    let result = query!("UPDATE posts SET is_handed_over = $2 WHERE id = $1 AND is_handed_over <> $2", post, is_so);
+    Ok(result.execute(conn).await?.rows_affected() > 0)
+}
+
+pub async fn is_handed_over(conn: &mut Conn, post: i64) -> Result<bool> {
+    query_scalar!("SELECT is_handed_over FROM posts WHERE id = $1", post).fetch_one(conn).await
 }

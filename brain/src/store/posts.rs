@@ -180,10 +180,13 @@ pub async fn mark_failed(conn: &mut Conn, id: i64, error: &str) -> Result<()> {
 
 /// Returns whether there was such a failed post.
 pub async fn retry(conn: &mut Conn, id: i64) -> Result<bool> {
-    let result =
-        query!("UPDATE posts SET failed_at = NULL, retry_at = NULL WHERE id = $1 AND failed_at IS NOT NULL", id)
-            .execute(conn)
-            .await?;
+    let result = query!(
+        "UPDATE posts SET failed_at = NULL, retry_at = NULL, is_handed_over = false
+         WHERE id = $1 AND failed_at IS NOT NULL",
+        id
+    )
+    .execute(conn)
+    .await?;
     Ok(result.rows_affected() > 0)
 }
 

@@ -1,9 +1,9 @@
 //! Events from any CI, by a source token.
 
 use manyhands_tests::{
-    SampleRepo,
+    SampleRepo, clean_command,
     github::FakeGitHub,
-    text,
+    run, text,
     world::{Asked, Client},
 };
 
@@ -64,4 +64,25 @@ async fn under_a_rule_each_target_of_a_thread_has_its_own_ticket_in_the_reposito
     assert!(worker_reads(&world, r#"branch "stable""#).await.mentions("in the repository docs"));
     let refusal = ci.post("/api/triggers", json!({"thread": "ci", "text": "x", "pull_request": 1})).await.expect(400);
     assert!(text(&refusal["error"]).contains("needs `repo`"));
+}
+
+#[tokio::test]
+async fn the_manuals_example_posts_the_end_of_any_log_once() {
+    let manual = include_str!("../../../docs/ci.md");
+    let blocks = Vec::from_iter(manual.split("```sh\n").skip(1).map(|block| block.split_once("```").unwrap().0));
+    let (world, folder) = (talking().start().await, tempfile::TempDir::new().unwrap());
+    let create = Vec::from_iter(blocks[0].split_whitespace().skip(1).take_while(|word| *word != "#"));
+    let token = run(&mut world.server_command(&create)).await.ok();
+    // The cut falls within a character.
+    let end = "\n\u{1b}[31m\"a\\b\" \0 failed.\n";
+    std::fs::write(folder.path().join("build.log"), "错".repeat(2000) + end).unwrap();
+    assert_ne!((5000 - end.len()) % 3, 0);
+
+    let mut step = clean_command("sh", folder.path());
+    step.args(["-ec", blocks[1]]).env("BRAIN_URL", world.public_url()).env("BRAIN_TOKEN", token);
+    step.envs([("BRANCH", "refs/heads/main"), ("COMMIT", "ABC"), ("BUILD_ID", "7")]);
+    assert_eq!(run(&mut step).await.json(), run(&mut step).await.json());
+    let texts = stored_texts(&world, 1).await;
+    assert!(texts.len() == 1 && texts[0].contains("\"a\\b\"") && texts[0].contains("failed."), "{texts:?}");
+    holds(&world, r#"triggers WHERE target @> '{"repo": "acme/calc", "branch": "main", "commit": "abc"}'"#).await;
 }

@@ -1,9 +1,13 @@
 //! Mail, against Dovecot and Mailpit.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use manyhands_tests::{
-    mail::{AGENT, MailServers, Tls},
+    Proxy,
+    mail::{AGENT, MailServers, NAME, Tls},
     text,
 };
 
@@ -20,7 +24,11 @@ fn letter(id: &str, more: &str, body: &str) -> String {
 }
 
 async fn start(servers: &MailServers, builder: Builder) -> World {
-    let world = with_env(builder, servers.env()).start().await;
+    start_in(with_env(builder, servers.env())).await
+}
+
+async fn start_in(builder: Builder) -> World {
+    let world = builder.start().await;
     world.apply_policy(PEOPLE).await;
     holds(&world, "cursors WHERE source = 'mail'").await;
     world
@@ -143,4 +151,71 @@ async fn a_wrong_password_and_an_unknown_certificate_are_named() {
         let faults = health(&world, "mail", false).await["faults"].to_string();
         assert!(faults.contains(variable) && !faults.contains("mistyped"), "{faults}");
     }
+}
+
+/// Starts a brain whose environment is that of the servers, with some of it replaced.
+async fn start_with(servers: &MailServers, replaced: Vec<(&'static str, String)>) -> World {
+    start_in(with_env(talking(), [servers.env(), replaced].concat())).await
+}
+
+#[tokio::test]
+async fn servers_with_neither_idle_nor_auth_plain_work_too() {
+    let servers = MailServers::start(Tls::Implicit).await;
+    let plainer = |line: String| Some(line.replace(" AUTH=PLAIN", "").replace(" PLAIN", "").replace(" IDLE", ""));
+    let imap = Proxy::editing_lines_of(servers.imap_address, &servers.ca, plainer).await;
+    let smtp = Proxy::editing_lines_of(servers.smtp, &servers.ca, plainer).await;
+    let env = vec![
+        ("BRAIN_MAIL_IMAP_URL", format!("imaps://{}", imap.address)),
+        ("BRAIN_MAIL_SMTP_URL", format!("smtps://{}", smtp.address)),
+        ("BRAIN_MAIL_POLL", "100ms".into()),
+    ];
+    let _world = start_with(&servers, env).await;
+    let has_sent = |front: &Proxy, command: &str| front.requests().iter().any(|line| line.starts_with(command));
+    until("a poll", async || has_sent(&imap, "m NOOP")).await;
+    servers.deliver(&letter("1", "", "say hello"), NOW);
+    assert!(text(&servers.await_sent(1).await[0]["Text"]).contains("hello"));
+    assert!(has_sent(&imap, "m LOGIN") && !has_sent(&imap, "m IDLE") && has_sent(&smtp, "AUTH LOGIN"));
+}
+
+#[tokio::test]
+async fn starttls_goes_through_a_proxy_that_itself_speaks_tls() {
+    let servers = MailServers::start(Tls::Start).await;
+    let proxy = Proxy::tunnelling_to(servers.imap_address).await;
+    let front = Proxy::ending_tls_for(proxy.address, &servers.ca).await;
+    let env =
+        vec![("BRAIN_MAIL_IMAP_URL", format!("imap://{NAME}")), ("HTTPS_PROXY", format!("https://{}", front.address))];
+    let _world = start_with(&servers, env).await;
+    servers.deliver(&letter("1", "", "say hello"), NOW);
+    servers.await_sent(1).await;
+    assert!(proxy.requests()[0].starts_with("CONNECT mail.test:143 "));
+}
+
+#[tokio::test]
+async fn a_mail_that_may_have_arrived_is_sent_again_only_when_a_person_says_so() {
+    let servers = MailServers::start(Tls::Implicit).await;
+    // What becomes of the next confirmations, last first. With `250-` the reply never ends.
+    let fates = Arc::new(Mutex::new(vec![Some("250-"), None, Some("451 Try later")]));
+    let left = fates.clone();
+    let edit = move |line: String| match line.contains("queued").then(|| left.lock().unwrap().pop()).flatten() {
+        Some(fate) => fate.map(String::from),
+        None => Some(line),
+    };
+    let smtp = Proxy::editing_lines_of(servers.smtp, &servers.ca, edit).await;
+    let mut world = start_with(&servers, vec![("BRAIN_MAIL_SMTP_URL", format!("smtps://{}", smtp.address))]).await;
+    let unconfirmed = "posts WHERE failed_at IS NOT NULL AND error LIKE '%did not confirm%'";
+
+    // The refusal is tried again, and the lost answer is not. Mailpit has taken both.
+    servers.deliver(&letter("1", "", "say hello"), NOW);
+    holds(&world, unconfirmed).await;
+    assert_eq!(servers.await_sent(2).await.len(), 2);
+
+    // Nor is it when the replica dies while it waits for the answer.
+    let sql = "SELECT id FROM posts WHERE failed_at IS NOT NULL";
+    let post: i64 = sqlx::query_scalar(sql).fetch_one(&world.db.pool).await.unwrap();
+    world.post(&format!("/api/posts/{post}/retry"), json!({})).await;
+    until("the third try", async || fates.lock().unwrap().is_empty()).await;
+    world.restart_brain().await;
+    holds(&world, unconfirmed).await;
+    let sent = servers.await_sent(3).await;
+    assert!(sent.len() == 3 && sent.iter().all(|mail| mail["MessageID"] == sent[0]["MessageID"]), "{sent:?}");
 }

@@ -83,3 +83,36 @@ async fn one_replica_holds_the_socket_and_its_death_loses_nothing(service: Servi
     assert_eq!(said, ["one", "three", "two"]);
     assert_eq!((stored(&world, 3).await.len(), chat.sockets()), (3, (2, 1)));
 }
+
+#[tokio::test]
+async fn in_slack_deletions_and_a_mention_in_an_old_thread_are_caught_up() {
+    let (world, chat) = start(Service::Slack, Road::Socket, asking()).await;
+    let asked = chat.say("general", "ada", "@agent paint it red").await;
+    chat.await_posts(1).await;
+    let remark = chat.reply(&asked, "ada", "and the door").await;
+    chat.reply(&asked, "ada", "and the gate").await;
+    worker_reads(&world, "> and the gate").await;
+    holds(&world, "cursors WHERE name LIKE '%old threads' AND value->>'through' <> value->>'began'").await;
+    world.shift_clock("2 minutes").await;
+
+    // A thread that cannot be seen has not been deleted.
+    chat.hold();
+    let last_month = (chrono::Utc::now() - chrono::TimeDelta::days(30)).timestamp_micros();
+    let old = chat.send(Message { created: last_month, ..chat.draft("alerts", "bo", "hm") }).await;
+    chat.reply(&old, "bo", "@agent say found").await;
+    chat.lose_held();
+    chat.cause([Trouble::ThreadHidden]);
+    chat.disconnect(false);
+    assert_eq!(chat.await_posts(2).await[1].root(), old.id);
+    assert_eq!(stored(&world, 4).await.len(), 4);
+
+    chat.hold();
+    chat.delete(&asked).await;
+    chat.delete(&remark).await;
+    chat.lose_held();
+    chat.disconnect(false);
+    assert!(worker_reads(&world, "trg_2 was deleted").await.mentions("trg_1 was deleted"));
+    chat.say("direct", "ada", "say last").await;
+    chat.await_posts(3).await;
+    assert_eq!(stored_texts(&world, 7).await[4..], ["trg_1 was deleted.", "trg_2 was deleted.", "say last"]);
+}

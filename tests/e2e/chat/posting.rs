@@ -1,6 +1,6 @@
 //! What the agent's posts look like, and that each is made once.
 
-use manyhands_tests::chat::Trouble::*;
+use manyhands_tests::chat::{Message, Trouble::*};
 
 use super::*;
 
@@ -83,4 +83,44 @@ async fn the_reply_cap_ends_a_loop_with_a_bot_that_has_a_members_account(service
     assert_eq!(chat.posts().len(), 2);
     world.shift_clock("1 hour").await;
     assert_eq!(chat.await_posts(3).await.len(), 3, "the reply was put off, not dropped");
+}
+
+#[tokio::test]
+async fn in_feishu_an_answer_goes_as_near_as_it_can_to_a_message_that_is_gone() {
+    let (_world, chat) = start(Service::Feishu, Road::Webhook, talking()).await;
+    // These are recalled with no event yet, and too old for the history to tell.
+    let gone = |created, text| Message { created, is_deleted: true, ..chat.draft("general", "ada", text) };
+    let root = chat.send(Message { created: 1, ..chat.draft("general", "bo", "hm") }).await;
+    chat.send(Message { root: Some(root.id.clone()), ..gone(2, "@agent say in the thread") }).await;
+    assert_eq!(chat.await_posts(1).await[0].root, Some(root.id));
+    chat.send(gone(3, "@agent say in the chat")).await;
+    let post = chat.await_posts(2).await.remove(1);
+    assert_eq!((&*post.room, &*post.text, post.root), ("oc_general", "in the chat", None));
+
+    chat.cause([NoThreadHere]);
+    let asked = chat.say("general", "ada", "@agent say as a plain reply").await;
+    let post = chat.await_posts(3).await.remove(2);
+    assert_eq!((post.root(), &post.body["reply_in_thread"]), (&*asked.id, &json!(false)));
+}
+
+#[tokio::test]
+async fn the_mention_and_the_links_count_towards_the_word_cap() {
+    let script = |request: &Request| match (request.role, request.cards().first()) {
+        (Role::Worker, _) if request.replies == 0 => Answer::call("write", json!({"path": "a.txt", "content": "a"})),
+        (Role::Worker, _) if request.replies == 1 => Answer::deliver("Add a", "It was missing."),
+        (Role::Worker, _) => Answer::report("question", "Which one?"),
+        _ if request.mentions("the limit is 97") => {
+            Answer::call("reply", json!({"to": "tkt_1", "text": "word ".repeat(97)}))
+        }
+        (_, Some(card)) if card.state.is_some() => {
+            Answer::call("reply", json!({"to": card.id, "text": "word ".repeat(98)}))
+        }
+        _ => manyhands_tests::model::default_router(request),
+    };
+    let (_world, chat) = start(Service::Slack, Road::Webhook, World::builder().script(script).with_hand()).await;
+    chat.say("direct", "ada", "add a").await;
+    let post = chat.await_posts(1).await.remove(0);
+    let words = Vec::from_iter(post.body["text"].as_str().unwrap().split_whitespace());
+    assert_eq!((words.len(), words[0]), (100, "<@U0ADA>"), "{words:?}");
+    assert!(words[98].contains("manyhands/tkt-1") && words[99].ends_with("/tickets/tkt_1"), "{words:?}");
 }

@@ -1,7 +1,7 @@
 //! Credentials, signatures and health, and that the fakes speak what the vendors' SDKs speak.
 
 use manyhands_tests::{
-    Process, clean_command,
+    Process, Proxy, TestCa, clean_command,
     mail::{MailServers, Tls},
     process::peer,
     run,
@@ -12,6 +12,24 @@ use reqwest::Method;
 use super::*;
 
 in_chats!(by Webhook: the_vendors_sdk_understands_the_fake, a_webhook_with_another_secret_is_refused);
+in_chats!(by Socket: the_long_connection_goes_by_wss_through_a_proxy);
+
+async fn the_long_connection_goes_by_wss_through_a_proxy(service: Service, road: Road) {
+    let (mut chat, ca) = (FakeChat::start(service, road).await, TestCa::for_names(&["chat.test"]));
+    chat.publish_at("https://chat.test");
+    let front = Proxy::ending_tls_for(chat.address(), &ca).await;
+    let proxy = Proxy::tunnelling_to(front.address).await;
+    let builder = with_env(talking(), chat.env()).env("BRAIN_CA_FILE", ca.ca_file.display().to_string());
+    let world = builder.env("HTTPS_PROXY", format!("http://ada:p%40ss@{}", proxy.address)).start().await;
+    world.apply_policy(PEOPLE).await;
+    chat.listened_to().await;
+    // Older than the source, so that only the socket can bring it.
+    chat.send(manyhands_tests::chat::Message { created: 1, ..chat.draft("direct", "ada", "say hello") }).await;
+    assert_eq!(chat.await_posts(1).await[0].text, "hello");
+    for head in proxy.requests() {
+        assert!(head.starts_with("CONNECT chat.test:443 ") && head.contains("Basic YWRhOnBAc3M="), "{head}");
+    }
+}
 
 async fn the_vendors_sdk_understands_the_fake(service: Service, _: Road) {
     let (chat, home) = (FakeChat::start(service, Road::Webhook).await, tempfile::TempDir::new().unwrap());

@@ -25,6 +25,7 @@ const INVALID: i64 = 230001;
 const NOT_IN_CHAT: i64 = 230002;
 const RECALLED: i64 = 230011;
 const REFUSED: i64 = 230025;
+const NO_THREAD_HERE: i64 = 230071;
 const LIMITED: i64 = 99991400;
 const BAD_TOKEN: i64 = 99991663;
 /// These two are no codes of Feishu's.
@@ -227,6 +228,7 @@ fn write(
         _ if state.is_limited(Trouble::PostLimited, &room) => Err(LIMITED),
         _ if state.meets(Trouble::Outage) => Err(OUTAGE),
         _ if body["msg_type"] == "post" && state.meets(Trouble::RichRefused) => Err(REFUSED),
+        _ if body["reply_in_thread"] == true && state.meets(Trouble::NoThreadHere) => Err(NO_THREAD_HERE),
         Some(id) => Ok(json!({"message_id": id})),
         None => {
             let post = state.add(Message { room, root, ..render(body).ok_or(INVALID)? });

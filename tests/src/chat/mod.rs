@@ -93,6 +93,7 @@ impl Shared {
 pub struct FakeChat {
     pub service: Service,
     pub url: String,
+    address: std::net::SocketAddr,
     shared: Shared,
     server: JoinHandle<()>,
 }
@@ -100,18 +101,30 @@ pub struct FakeChat {
 impl FakeChat {
     pub async fn start(service: Service, road: Road) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
-        let url = format!("http://{}", listener.local_addr().expect("a bound address"));
+        let address = listener.local_addr().expect("a bound address");
+        let url = format!("http://{address}");
         let shared = Shared(Arc::new(Mutex::new(State::new(service, road, url.clone()))));
         let routes: Router<Shared> = if service == Service::Slack { slack::routes() } else { feishu::routes() };
         let app = routes.route("/socket", axum::routing::get(delivery::accept)).with_state(shared.clone());
         let server = tokio::spawn(async move { axum::serve(listener, app).await.expect("it serves for ever") });
-        Self { service, url, shared, server }
+        Self { service, url, address, shared, server }
     }
 
     /// The environment that points a brain at it.
     pub fn env(&self) -> Vec<(&'static str, String)> {
         let road = self.shared.lock().road;
         if self.service == Service::Slack { slack::env(&self.url, road) } else { feishu::env(&self.url, road) }
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> std::net::SocketAddr {
+        self.address
+    }
+
+    /// For a test that puts something in front of it: the URL in its environment and in its answers.
+    pub fn publish_at(&mut self, url: &str) {
+        self.url = url.into();
+        self.shared.lock().url = url.into();
     }
 
     pub fn send_webhooks_to(&self, brain_url: &str) {

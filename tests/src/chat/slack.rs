@@ -61,6 +61,10 @@ fn show(state: &State, message: &Message) -> Value {
         "files": has_files.then(|| Vec::from_iter(message.files.iter().enumerate().map(file))),
         "blocks": message.body["blocks"],
     });
+    if message.is_deleted {
+        shown["subtype"] = "tombstone".into();
+        (shown["user"], shown["text"]) = ("USLACKBOT".into(), "This message was deleted.".into());
+    }
     shown.as_object_mut().expect("an object").retain(|_, value| !value.is_null());
     shown
 }
@@ -179,7 +183,10 @@ fn answer(
         Ok(json!({field: items, "response_metadata": {"next_cursor": next.unwrap_or_default()}}))
     };
     let (channel, oldest) = (argument("channel"), argument("oldest").parse().unwrap_or(0.0));
-    let is_shown = |it: &&Message| it.room == channel && !it.is_deleted && it.created as f64 / 1e6 > oldest;
+    // A deleted message stays, as a tombstone, for as long as it has replies.
+    let answered = Vec::from_iter(state.messages.iter().filter(|it| !it.is_deleted).filter_map(|it| it.root.clone()));
+    let is_there = |it: &Message| !it.is_deleted || answered.contains(&it.id);
+    let is_shown = |it: &&Message| it.room == channel && is_there(it) && it.created as f64 / 1e6 > oldest;
     match method {
         "auth.test" => Ok(json!({"user_id": OWN, "user": "manyhands", "team": "Fake", "bot_id": "B0AGENT"})),
         "apps.connections.open" => Ok(json!({"url": state.socket_url()})),
@@ -198,10 +205,10 @@ fn answer(
             let roots = state.messages.iter().rev().filter(is_shown).filter(|message| message.root.is_none());
             listed("messages", roots.map(|message| show(state, message)).collect())
         }
+        "conversations.replies" if state.meets(Trouble::ThreadHidden) => Err("not_in_channel"),
         "conversations.replies" => {
-            let root = state.find(argument("ts")).ok_or("thread_not_found")?.clone();
-            let thread =
-                [&root].into_iter().filter(|root| !root.is_deleted).chain(state.replies(&root.id).filter(is_shown));
+            let root = state.find(argument("ts")).filter(|root| is_there(root)).ok_or("thread_not_found")?.clone();
+            let thread = [&root].into_iter().chain(state.replies(&root.id).filter(is_shown));
             listed("messages", thread.map(|message| show(state, message)).collect())
         }
         "reactions.add" => {

@@ -77,6 +77,10 @@ pub enum Trouble {
     NoAnswer,
     /// Feishu refuses a rich post.
     RichRefused,
+    /// Feishu refuses a reply that asks to be in a thread.
+    NoThreadHere,
+    /// Slack hides a thread, as from an app that has just been taken out of its channel.
+    ThreadHidden,
     /// Feishu's token has expired early.
     TokenExpired,
 }

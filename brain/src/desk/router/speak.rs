@@ -5,7 +5,7 @@ use crate::{
     error::{Result, refuse},
     ids::{ObjectId, ThreadId},
     outbox,
-    source::Channel,
+    source::{ADDED_WORDS, Channel},
     space::Tx,
     states::{Disposition, Purpose, Stage},
     store::{deliveries, posts::NewPost},
@@ -51,9 +51,10 @@ pub async fn reply(tx: &mut Tx, batch: &mut Batch, to: ObjectId, text: &str, que
 }
 
 async fn check_length(tx: &mut Tx, threads: &[ThreadId], text: &str) -> Result<()> {
-    let (count, cap) = (words::count(text), tx.policy.word_cap());
-    for &thread in threads.iter().filter(|_| count > cap) {
-        if outbox::channel(tx, thread).await? == Channel::Chat {
+    let count = words::count(text);
+    let may_be_over = count + ADDED_WORDS > tx.policy.word_cap();
+    for &thread in threads.iter().filter(|_| may_be_over) {
+        if let Some(cap) = outbox::word_cap(tx, thread).await?.filter(|cap| count > *cap) {
             refuse!("not sent: it has {count} words and the limit is {cap}. Keep what the reader must know or do");
         }
     }

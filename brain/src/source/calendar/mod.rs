@@ -2,6 +2,7 @@
 
 mod feed;
 mod occurrences;
+mod series;
 mod syntax;
 mod zones;
 

@@ -2,17 +2,11 @@
 
 use std::collections::HashMap;
 
-use chrono::{NaiveTime, TimeDelta};
 use jiff::tz::TimeZone;
 
-use super::{
-    syntax::Component,
-    zones::{self, Moment, Zones},
-};
+use super::{series::Series, syntax::Component, zones::Zones};
 use crate::store::Time;
 
-/// No wall clock is further than this from UTC.
-const SLACK: TimeDelta = TimeDelta::days(1);
 const MAX_OCCURRENCES: usize = 1000;
 
 pub struct Occurrence {
@@ -31,17 +25,13 @@ pub struct Found {
 
 pub fn between(calendar: &Component, zone: &TimeZone, from: Time, to: Time) -> Found {
     let zones = Zones::of(calendar, zone);
-    // One meeting of a series can be replaced by an event of its own.
-    let mut replaced: HashMap<String, Vec<Moment>> = HashMap::new();
+    let mut all: HashMap<String, Series> = HashMap::new();
     for event in calendar.parts("VEVENT") {
-        if let Some(Ok(original)) = event.get("RECURRENCE-ID").map(Moment::of) {
-            replaced.entry(event.text("UID")).or_default().push(original);
-        }
+        all.entry(event.text("UID")).or_default().add(event);
     }
     let (mut occurrences, mut trouble) = (Vec::new(), None);
     for event in calendar.parts("VEVENT").filter(|event| !event.text("STATUS").eq_ignore_ascii_case("CANCELLED")) {
-        let replaced = replaced.get(&event.text("UID")).filter(|_| event.get("RECURRENCE-ID").is_none());
-        match starts(event, replaced.map_or(&[], Vec::as_slice), &zones, from, to) {
+        match all[&event.text("UID")].starts(event, &zones, from, to) {
             Ok(starts) if occurrences.len() + starts.len() > MAX_OCCURRENCES => {
                 trouble = Some(format!("more than {MAX_OCCURRENCES} events are due at once, and some are left out"));
             }
@@ -51,31 +41,6 @@ pub fn between(calendar: &Component, zone: &TimeZone, from: Time, to: Time) -> F
     }
     occurrences.sort_by_key(|occurrence| occurrence.start);
     Found { occurrences, trouble }
-}
-
-fn starts(event: &Component, replaced: &[Moment], zones: &Zones, from: Time, to: Time) -> Result<Vec<Time>, String> {
-    let mut excluded = Moment::listed(event, "EXDATE")?;
-    excluded.extend(replaced);
-    let mut found = Vec::new();
-    'starts: for (start, until) in zones::starts(event, (from - SLACK).naive_utc(), (to + SLACK).naive_utc())? {
-        let instant = zones.instant(start)?;
-        let beside = |other: Moment| zones.instant(Moment { zone: other.zone.or(start.zone), ..other });
-        let day = start.wall.date().and_time(NaiveTime::MIN);
-        for other in excluded.iter().filter(|other| (other.wall - start.wall).abs() <= SLACK * 2) {
-            if if other.is_day { other.wall == day } else { beside(*other)? == instant } {
-                continue 'starts;
-            }
-        }
-        let is_over = match until {
-            Some(until) if until.is_day => day > until.wall,
-            Some(until) if until.wall - start.wall <= SLACK * 2 => instant > beside(until)?,
-            _ => false,
-        };
-        found.extend((!is_over && (from..=to).contains(&instant)).then_some(instant));
-    }
-    found.sort_unstable();
-    found.dedup();
-    Ok(found)
 }
 
 fn describe(event: &Component, start: Time) -> Occurrence {
@@ -122,6 +87,25 @@ mod tests {
         ];
         assert_eq!(found("", &events).0, ["27 12:00", "28 23:00", "29 23:00"]);
         assert_eq!(found("", &["DTSTART;VALUE=DATE:20300324\nRRULE:FREQ=DAILY;COUNT=3"]).0, ["25 00:00", "26 00:00"]);
+    }
+
+    #[test]
+    fn a_change_to_this_and_future_meetings_holds_until_the_next_such_change() {
+        let series =
+            "DTSTART;TZID=Europe/Berlin:20300301T090000\nRRULE:FREQ=DAILY\nEXDATE;TZID=Europe/Berlin:20300329T090000";
+        let onwards = |day: &str, rest: &str| {
+            format!("RECURRENCE-ID;RANGE=THISANDFUTURE;TZID=Europe/Berlin:2030{day}T090000\n{rest}")
+        };
+        let later = onwards("0327", "DTSTART;TZID=Europe/Berlin:20300327T110000");
+        let single = "RECURRENCE-ID:20300330T080000Z\nDTSTART:20300330T150000Z";
+        let ended = onwards("0402", "DTSTART:20300402T070000Z\nSTATUS:CANCELLED");
+        let expected = ["25 08:00", "26 08:00", "27 10:00", "28 10:00", "30 15:00", "31 09:00", "01 09:00"];
+        assert_eq!(found("", &[&ended, &later, series, single]), (expected.map(String::from).into(), None));
+
+        // The meetings of 18 and 25 March would have come before, and at the start of, the span.
+        let weekly = "DTSTART:20300304T090000Z\nRRULE:FREQ=WEEKLY;COUNT=4";
+        let put_off = "RECURRENCE-ID;RANGE=THISANDFUTURE:20300311T090000Z\nDTSTART:20300319T090000Z";
+        assert_eq!(found("", &[weekly, put_off]).0, ["26 09:00", "02 09:00"]);
     }
 
     #[test]

@@ -7,6 +7,7 @@ use regex::{Captures, Regex, bytes};
 use crate::text;
 
 const MAX_DEPTH: usize = 8;
+const NOT_WHOLE: &str = "the feed is not a whole iCalendar file in UTF-8, from BEGIN:VCALENDAR to END:VCALENDAR";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Component {
@@ -20,6 +21,8 @@ pub struct Property {
     name: String,
     /// Its `TZID`.
     pub zone: Option<String>,
+    /// It has `RANGE=THISANDFUTURE`.
+    pub is_onwards: bool,
     pub value: String,
 }
 
@@ -44,20 +47,24 @@ impl Component {
     }
 }
 
-/// A feed that is cut short is refused, since its missing events would count as cancelled.
+/// A feed that is cut short is refused, since its missing events would count as cancelled. Several calendars
+/// in one feed are read as one.
 pub fn parse(feed: &[u8]) -> Result<Component, String> {
     // A fold can fall within a character.
     static FOLD: LazyLock<bytes::Regex> = LazyLock::new(|| bytes::Regex::new(r"\r?\n[ \t]").expect("valid"));
     let feed = text::from_bytes(&FOLD.replace_all(feed, &b""[..]));
-    let mut open: Vec<Component> = Vec::new();
+    let (mut open, mut whole): (Vec<Component>, Option<Component>) = (Vec::new(), None);
     for property in feed.trim_start_matches('\u{feff}').lines().filter_map(property) {
         match &*property.name {
             "BEGIN" if open.len() == MAX_DEPTH => return Err(format!("the feed nests more than {MAX_DEPTH} deep")),
             "BEGIN" => open.push(Component { kind: property.value.to_uppercase(), ..Component::default() }),
             "END" => match (open.pop(), open.last_mut()) {
                 (Some(part), Some(parent)) => parent.parts.push(part),
-                (Some(calendar), None) if calendar.kind == "VCALENDAR" => return Ok(calendar),
-                _ => break,
+                (Some(calendar), None) if calendar.kind == "VCALENDAR" => match &mut whole {
+                    Some(first) => first.parts.extend(calendar.parts),
+                    None => whole = Some(calendar),
+                },
+                _ => return Err(NOT_WHOLE.into()),
             },
             _ => {
                 if let Some(component) = open.last_mut() {
@@ -66,7 +73,7 @@ pub fn parse(feed: &[u8]) -> Result<Component, String> {
             }
         }
     }
-    Err("the feed is not a whole iCalendar file, from BEGIN:VCALENDAR to END:VCALENDAR".into())
+    whole.filter(|_| open.is_empty()).ok_or(NOT_WHOLE.into())
 }
 
 fn property(line: &str) -> Option<Property> {
@@ -77,10 +84,12 @@ fn property(line: &str) -> Option<Property> {
     })?;
     let mut head = line[..colon].split(';');
     let name = head.next()?.trim().to_uppercase();
-    let zone =
-        head.filter_map(|parameter| parameter.split_once('=')).find(|(name, _)| name.eq_ignore_ascii_case("TZID"));
-    let zone = zone.map(|(_, zone)| zone.trim().trim_matches('"').into());
-    Some(Property { name, zone, value: line[colon + 1..].trim().into() })
+    let parameter = |wanted: &str| {
+        let mut all = head.clone().filter_map(|parameter| parameter.split_once('='));
+        all.find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim().trim_matches('"'))
+    };
+    let is_onwards = parameter("RANGE").is_some_and(|range| range.eq_ignore_ascii_case("THISANDFUTURE"));
+    Some(Property { name, zone: parameter("TZID").map(Into::into), is_onwards, value: line[colon + 1..].trim().into() })
 }
 
 #[cfg(test)]
@@ -100,6 +109,12 @@ mod tests {
         let saved = format!("\u{feff}{}", FEED.replace('\n', " \r\n").replace("BEGIN:VEVENT", "begin:vevent"));
         assert_eq!(parse(saved.as_bytes()).unwrap(), calendar);
         assert!(parse("BEGIN:VCALENDAR\n".repeat(100).as_bytes()).unwrap_err().contains("nests"));
+    }
+
+    #[test]
+    fn every_calendar_in_a_feed_is_read() {
+        assert_eq!(parse(format!("{FEED}\n{FEED}").as_bytes()).unwrap().parts("VEVENT").count(), 2);
+        assert!(parse(format!("{FEED}\nBEGIN:VCALENDAR\n").as_bytes()).is_err());
     }
 
     proptest! {

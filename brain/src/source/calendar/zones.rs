@@ -40,9 +40,13 @@ impl<'a> Moment<'a> {
 /// Each start with the `UNTIL` of its rule, which only a zone can be held against.
 pub type Starts<'a> = Vec<(Moment<'a>, Option<Moment<'static>>)>;
 
+pub fn first_start(component: &Component) -> Result<Moment<'_>, String> {
+    Moment::of(component.get("DTSTART").ok_or("it has no DTSTART")?)
+}
+
 /// When a component starts by the wall clock, within a span of that clock.
 pub fn starts(component: &Component, from: NaiveDateTime, to: NaiveDateTime) -> Result<Starts<'_>, String> {
-    let first = Moment::of(component.get("DTSTART").ok_or("it has no DTSTART")?)?;
+    let first = first_start(component)?;
     let mut starts =
         Vec::from_iter([first].into_iter().chain(Moment::listed(component, "RDATE")?).map(|it| (it, None)));
     for rule in component.all("RRULE") {

@@ -13,7 +13,7 @@ use crate::{
     source::{
         Fault, Port,
         catch_up::{self, Patience, Patience::Waits},
-        chat::Place,
+        chat::{Place, settled},
     },
     store::{Time, chats},
 };
@@ -53,10 +53,9 @@ pub async fn around(api: &Api, id: &str, patience: Patience) -> Result<Vec<Messa
 }
 
 impl Feishu {
-    /// One chat that cannot be read keeps no other from being read.
     pub(super) async fn read_history(&self, port: &Port, since: Time) -> Result<(), Fault> {
         let followed = catch_up::followed(port).await?;
-        // Feishu lists groups only, so direct chats are those that have been heard from.
+        // A bot may list groups only, so direct chats are those that have been heard from.
         let mut rooms = BTreeSet::from_iter(chats::rooms(&mut *port.brain.db.conn().await?, port.name()).await?);
         let groups = self.api.list(&["im", "v1", "chats"], &[], Waits).await?;
         rooms.extend(groups.iter().map(|group| text(&group["chat_id"]).to_owned()));
@@ -64,10 +63,7 @@ impl Feishu {
         for chat in &rooms {
             let places = followed.iter().map(|thread| Place::of(&thread.key)).filter(|place| place.room == chat);
             let roots = places.filter_map(|place| place.root.map(String::from)).collect();
-            match self.read_chat(port, chat, roots, since).await {
-                Err(Fault::Final(why)) => outcome = Err(Fault::Final(format!("{chat} cannot be read: {why}"))),
-                read => read?,
-            }
+            catch_up::go_on(chat, self.read_chat(port, chat, roots, since).await, &mut outcome)?;
         }
         outcome
     }
@@ -87,7 +83,7 @@ impl Feishu {
         messages.sort_by_key(|message| message.created);
         for mut message in messages {
             message.is_direct = about["data"]["chat_mode"] == "p2p";
-            self.receive(port, message).await?;
+            settled(port, self.receive(port, message).await)?;
         }
         Ok(())
     }

@@ -144,9 +144,10 @@ impl Source for Feishu {
                 let Some(connection) = connection else { return std::future::pending().await };
                 self.read(port, connection).await
             };
+            let pass = || catch_up::advance(port, catch_up::RECENT, |since| self.read_history(port, since));
             tokio::select! {
                 ended = reading => ended,
-                never = catch_up::run(port, self.catch_up, |since| self.read_history(port, since)) => match never {},
+                never = catch_up::run(port, self.catch_up, pass) => match never {},
                 never = self.watch_for_edits(port) => match never {},
             }
         })
@@ -164,8 +165,8 @@ impl Source for Feishu {
         Box::pin(post::send(&self.api, port, post))
     }
 
-    fn find<'a>(&'a self, port: &'a Port, post: &'a Outgoing) -> Call<'a, Option<String>> {
-        Box::pin(post::find(&self.api, port, post))
+    fn find<'a>(&'a self, _: &'a Port, post: &'a Outgoing) -> Call<'a, Option<String>> {
+        Box::pin(post::find(&self.api, post))
     }
 
     fn thread_opened(&self, post: &Outgoing, outside_id: &str) -> Option<String> {

@@ -9,20 +9,17 @@ use super::{
     history,
     message::text,
 };
-use crate::{
-    source::{
-        Fault, Outgoing, Port,
-        catch_up::Patience::GivesWay,
-        chat::{self, Place},
-        markdown::{self, Block, Span},
-    },
-    store,
+use crate::source::{
+    Fault, Outgoing, Port,
+    catch_up::Patience::GivesWay,
+    chat::{self, Place},
+    markdown::{self, Block, Span},
 };
 
 /// Feishu takes five posts a second in a chat.
 const PACE: Duration = Duration::from_millis(200);
 /// For an hour, Feishu itself drops a post whose `uuid` it has seen.
-const DEDUPLICATED: chrono::TimeDelta = chrono::TimeDelta::minutes(55);
+const DEDUPLICATED: Duration = Duration::from_secs(55 * 60);
 
 pub async fn react(api: &Api, post: &Outgoing) -> Result<(), Fault> {
     let path = ["im", "v1", "messages", post.address.as_deref().unwrap_or_default(), "reactions"];
@@ -61,9 +58,8 @@ pub async fn send(api: &Api, port: &Port, post: &Outgoing) -> Result<String, Fau
 }
 
 /// The history does not show a `uuid`, so an old post is known by its words.
-pub async fn find(api: &Api, port: &Port, post: &Outgoing) -> Result<Option<String>, Fault> {
-    let now = store::now(&mut *port.brain.db.conn().await?).await?;
-    if now - post.created_at < DEDUPLICATED {
+pub async fn find(api: &Api, post: &Outgoing) -> Result<Option<String>, Fault> {
+    if post.overdue_s < DEDUPLICATED.as_secs_f64() {
         return Ok(None);
     }
     let (Place { room, root }, since) = (Place::of(&post.thread_key), chat::earliest_try(post));

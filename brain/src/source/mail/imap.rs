@@ -21,7 +21,6 @@ pub const MAX_MAIL_BYTES: usize = 25 << 20;
 const SILENCE: Duration = Duration::from_secs(60);
 /// Servers allow 29 minutes, but only a new command shows that the connection has died.
 const IDLE: Duration = Duration::from_secs(120);
-const POLL: Duration = Duration::from_secs(30);
 
 pub struct Imap {
     stream: Stream,
@@ -47,7 +46,7 @@ fn quoted(text: &str) -> String {
 
 impl Imap {
     pub async fn open(dialer: &Dialer, server: &Server) -> Result<Self> {
-        let secure = async |stream| timeout(SILENCE, dialer.secure(&server.url, stream)).await?;
+        let secure = |stream| dialer.secure(&server.url, stream);
         let over = |stream| Self { stream, unread: Vec::new(), capabilities: Vec::new(), has_news: false };
         let stream = dialer.connect(&server.url, if server.begins_with_tls() { 993 } else { 143 }).await?;
         let mut imap = over(if server.begins_with_tls() { secure(stream).await? } else { stream });
@@ -72,7 +71,10 @@ impl Imap {
             self.command("AUTHENTICATE PLAIN").await?;
             self.send(&server.credentials()).await.map(drop)
         } else {
-            self.command(&format!("LOGIN {} {}", quoted(&server.user), quoted(&server.password))).await.map(drop)
+            // Only a literal can hold what is not ASCII.
+            let Server { user, password, .. } = server;
+            self.command(&format!("LOGIN {} {{{}}}", quoted(user), password.len())).await?;
+            self.send(password).await.map(drop)
         }
     }
 
@@ -136,12 +138,12 @@ impl Imap {
     }
 
     /// Returns when there may be new mail.
-    pub async fn wait(&mut self) -> Result<()> {
+    pub async fn wait(&mut self, poll: Duration) -> Result<()> {
         if self.has_news {
             return Ok(());
         }
         if !self.can("IDLE") {
-            sleep(POLL).await;
+            sleep(poll).await;
             return self.command("NOOP").await.map(drop);
         }
         self.command("IDLE").await?;

@@ -80,7 +80,7 @@ impl Mail {
                 port.set_cursor(&cursor, &at).await?;
             }
             port.listening().await;
-            imap.wait().await?;
+            imap.wait(self.poll).await?;
         }
     }
 

@@ -8,7 +8,7 @@ mod reply;
 mod smtp;
 mod vouching;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use imap::Imap;
 use smtp::Smtp;
@@ -23,6 +23,8 @@ struct Mail {
     identity: Identity,
     imap: Server,
     mailbox: String,
+    /// For a server without IDLE.
+    poll: Duration,
     smtp: Server,
     dialer: Dialer,
 }
@@ -84,6 +86,7 @@ fn build(settings: &Settings) -> Built {
         identity: Identity { addresses, authserv_id: settings.required("authserv_id", settings.text("authserv_id"))? },
         imap: Server { url: url("imap_url", "imap")?, user, password },
         mailbox,
+        poll: settings.duration("poll", "30s")?,
         smtp,
         dialer: settings.dialer()?,
     })))
@@ -120,9 +123,8 @@ impl Source for Mail {
         Box::pin(self.reply(port, post))
     }
 
-    /// SMTP cannot be asked. A second copy has the first one's Message-ID, by which many mailboxes drop it.
-    fn find<'a>(&'a self, _: &'a Port, _: &'a Outgoing) -> Call<'a, Option<String>> {
-        Box::pin(async { Ok(None) })
+    fn find<'a>(&'a self, port: &'a Port, post: &'a Outgoing) -> Call<'a, Option<String>> {
+        Box::pin(async { reply::ensure_unsent(port, post).await.map(|()| None) })
     }
 
     fn thread_opened(&self, post: &Outgoing, message_id: &str) -> Option<String> {

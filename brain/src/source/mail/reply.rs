@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Mail, address, domain, inbox, smtp::Smtp};
 use crate::{
     source::{Fault, Outgoing, Port, Source, markdown},
-    store::{tickets, triggers},
+    store::{chats, tickets, triggers},
     text::headline,
 };
 
@@ -47,9 +47,35 @@ impl Mail {
 
         // The answer can come before SMTP has confirmed.
         inbox::remember(port, &id, &self.thread_opened(post, &id).unwrap_or(post.thread_key.clone())).await?;
-        Smtp::open(&self.dialer, &self.smtp, domain(own)).await?.send(own, &to, &mail).await?;
-        Ok(id)
+        let mut smtp = Smtp::open(&self.dialer, &self.smtp, domain(own)).await?;
+        smtp.offer(own, &to, &mail).await?;
+        hand_over(smtp, port, post).await.map(|()| id)
     }
+}
+
+/// SMTP cannot be asked whether it has a mail, so the last step is put on record first, and taken once.
+async fn hand_over(smtp: Smtp, port: &Port, post: &Outgoing) -> Result<(), Fault> {
+    let db = &port.brain.db;
+    if !chats::set_handed_over(&mut *db.conn().await?, post.id, true).await? {
+        return Err(unconfirmed());
+    }
+    let answer = smtp.hand_over().await.ok_or_else(unconfirmed)?;
+    if answer.is_err() {
+        chats::set_handed_over(&mut *db.conn().await?, post.id, false).await?;
+    }
+    answer
+}
+
+/// Fails if an earlier try may have been delivered.
+pub async fn ensure_unsent(port: &Port, post: &Outgoing) -> Result<(), Fault> {
+    let may_be_delivered = chats::is_handed_over(&mut *port.brain.db.conn().await?, post.id).await?;
+    if may_be_delivered { Err(unconfirmed()) } else { Ok(()) }
+}
+
+fn unconfirmed() -> Fault {
+    let why = "the SMTP server was given the whole mail and did not confirm it. It has probably arrived, and is not \
+               sent again; if it has not, retry this post";
+    Fault::Final(why.into())
 }
 
 /// The address that a rule names; or the author of the mail that is answered; or the chain's last listed person.

@@ -1,6 +1,6 @@
 //! Hands one mail to our own server.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
@@ -23,7 +23,7 @@ impl Smtp {
         let stream = dialer.connect(&server.url, if server.begins_with_tls() { 465 } else { 587 }).await?;
         let stream = if server.begins_with_tls() { dialer.secure(&server.url, stream).await? } else { stream };
         let mut smtp = Self(BufReader::new(stream));
-        smtp.reply().await?;
+        accepted(smtp.read().await?)?;
         if !server.begins_with_tls() {
             smtp.command(&hello).await?;
             smtp.command("STARTTLS").await.context("mail is never sent without TLS")?;
@@ -49,14 +49,20 @@ impl Smtp {
         Ok(smtp)
     }
 
-    /// The lines of `mail` end in CRLF.
-    pub async fn send(mut self, from: &str, to: &str, mail: &str) -> Result<(), Fault> {
+    /// Sends all but the mail's end, without which the server takes nothing. The lines of `mail` end in CRLF.
+    pub async fn offer(&mut self, from: &str, to: &str, mail: &str) -> Result<(), Fault> {
         self.command(&format!("MAIL FROM:<{from}>")).await?;
         self.command(&format!("RCPT TO:<{to}>")).await?;
         self.command("DATA").await?;
-        self.command(&format!("{}\r\n.", mail.trim_end().replace("\n.", "\n.."))).await?;
+        Ok(self.write(&mail.trim_end().replace("\n.", "\n..")).await?)
+    }
+
+    /// Ends the mail. None if no answer came, so that nobody knows whether the server has taken it.
+    pub async fn hand_over(mut self) -> Option<Result<(), Fault>> {
+        self.write(".").await.ok()?;
+        let reply = self.read().await.ok()?;
         self.quit().await;
-        Ok(())
+        Some(accepted(reply).map(drop))
     }
 
     /// Its answer is not waited for: the mail has been taken.
@@ -71,26 +77,26 @@ impl Smtp {
 
     async fn command(&mut self, line: &str) -> Result<String, Fault> {
         self.write(line).await?;
-        self.reply().await
+        accepted(self.read().await?)
     }
 
-    async fn reply(&mut self) -> Result<String, Fault> {
+    async fn read(&mut self) -> anyhow::Result<String> {
         let (mut reply, mut reader) = (Vec::new(), (&mut self.0).take(MAX_REPLY_BYTES));
         loop {
             let start = reply.len();
-            if reader.read_until(b'\n', &mut reply).await.context(BROKE)? == 0 {
-                return Err(Fault::Passing(BROKE.into()));
-            }
+            ensure!(reader.read_until(b'\n', &mut reply).await.context(BROKE)? > 0, BROKE);
             if reply.get(start + 3) != Some(&b'-') {
-                break;
+                return Ok(text::from_bytes(&reply));
             }
         }
-        let reply = text::from_bytes(&reply);
-        let refusal = format!("the SMTP server refused: {}", reply.trim());
-        match reply.as_bytes()[0] {
-            b'2' | b'3' => Ok(reply),
-            b'5' => Err(Fault::Final(refusal)),
-            _ => Err(Fault::Passing(refusal)),
-        }
+    }
+}
+
+fn accepted(reply: String) -> Result<String, Fault> {
+    let refusal = format!("the SMTP server refused: {}", reply.trim());
+    match reply.bytes().next() {
+        Some(b'2' | b'3') => Ok(reply),
+        Some(b'5') => Err(Fault::Final(refusal)),
+        _ => Err(Fault::Passing(refusal)),
     }
 }

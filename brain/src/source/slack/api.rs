@@ -36,6 +36,12 @@ pub struct Identity {
     pub team: String,
 }
 
+pub struct Listing<T> {
+    pub items: Vec<T>,
+    /// What is not among them does not exist.
+    pub is_whole: bool,
+}
+
 impl Api {
     pub fn new(client: Client, url: Url, token: String) -> Self {
         Self { client, url, token, identity: OnceCell::new(), limits: Limits::default() }
@@ -62,22 +68,26 @@ impl Api {
         arguments: &[(&str, &str)],
         field: &str,
         patience: Patience,
-    ) -> Result<Vec<T>, Fault> {
-        let (mut items, mut cursor) = (Vec::new(), String::new());
+    ) -> Result<Listing<T>, Fault> {
+        let (mut items, mut cursor, mut listed) = (Vec::new(), String::new(), 0);
         for _ in 0..MAX_PAGES {
             let mut arguments = [arguments, &[("limit", PAGE)]].concat();
             arguments.extend((!cursor.is_empty()).then_some(("cursor", &*cursor)));
             let page = match self.read(method, &arguments, patience).await {
-                Err(fault) if is_about(&fault, &["thread_not_found", "channel_not_found", "not_in_channel"]) => break,
+                Err(fault) if is_about(&fault, &["channel_not_found", "not_in_channel"]) => break,
+                Err(fault) if is_about(&fault, &["thread_not_found"]) => Value::Null,
                 page => page?,
             };
-            items.extend(page[field].as_array().into_iter().flatten().filter_map(|item| T::deserialize(item).ok()));
+            for item in page[field].as_array().into_iter().flatten() {
+                listed += 1;
+                items.extend(T::deserialize(item).ok());
+            }
             cursor = page["response_metadata"]["next_cursor"].as_str().unwrap_or_default().into();
             if cursor.is_empty() {
-                break;
+                return Ok(Listing { is_whole: listed == items.len() && page["has_more"] != true, items });
             }
         }
-        Ok(items)
+        Ok(Listing { items, is_whole: false })
     }
 
     pub async fn write(&self, method: &str, channel: &str, body: Value) -> Result<Value, Fault> {

@@ -73,6 +73,11 @@ impl Message {
         self.user.as_deref().or(self.bot_id.as_deref()).unwrap_or_default()
     }
 
+    /// What is left of a deleted message that has replies.
+    pub fn is_tombstone(&self) -> bool {
+        self.subtype.as_deref() == Some("tombstone")
+    }
+
     /// When it was last written.
     pub fn time(&self) -> Option<Time> {
         time(self.edited.as_ref().map_or(&self.ts, |edited| &edited.ts))
@@ -83,12 +88,11 @@ impl Message {
         let key = |ts: &str| format!("{}/{ts}", self.channel);
         match self.subtype.as_deref() {
             Some("message_deleted") => return Some(News::Deleted(key(self.deleted_ts.as_ref()?))),
-            // What is left of a deleted message that has replies.
-            Some("tombstone") => return Some(News::Deleted(key(&self.ts))),
+            _ if self.is_tombstone() => return Some(News::Deleted(key(&self.ts))),
             Some("message_changed") => {
                 let changed = Self { channel: self.channel, channel_type: self.channel_type, ..*self.message? };
                 // Slack also changes a message when it unfurls a link in it.
-                let is_news = changed.edited.is_some() || changed.subtype.as_deref() == Some("tombstone");
+                let is_news = changed.edited.is_some() || changed.is_tombstone();
                 return is_news.then(|| changed.news(own))?;
             }
             None | Some("file_share" | "thread_broadcast" | "me_message" | "bot_message") => {}

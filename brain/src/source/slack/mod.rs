@@ -12,14 +12,14 @@ use api::Api;
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use chrono::Utc;
+use history::History;
 use message::Callback;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
 use super::{
-    Built, Call, Channel, Completion, Fault, Hooked, Kind, Outgoing, Port, Settings, Source, catch_up, chat, files,
-    http,
+    Built, Call, Channel, Completion, Fault, Hooked, Kind, Outgoing, Port, Settings, Source, chat, files, http,
     socket::{self, Socket},
 };
 use crate::{
@@ -154,7 +154,7 @@ impl Source for Slack {
     fn listen<'a>(&'a self, port: &'a Port) -> Call<'a, ()> {
         Box::pin(async move {
             let own = &self.api.identity().await?.user_id;
-            let catching_up = catch_up::run(port, self.catch_up, |since| history::read(&self.api, port, own, since));
+            let catching_up = History { api: &self.api, port, own }.catch_up(self.catch_up);
             let Some(app_token) = &self.app_token else {
                 port.listening().await;
                 match catching_up.await {}

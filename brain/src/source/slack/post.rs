@@ -57,7 +57,7 @@ pub async fn find(api: &Api, post: &Outgoing) -> Result<Option<String>, Fault> {
     let mut arguments = vec![("channel", room), ("oldest", &oldest)];
     arguments.extend(root.map(|root| ("ts", root)));
     let method = if root.is_some() { "conversations.replies" } else { "conversations.history" };
-    let messages: Vec<Message> = api.list(method, &arguments, "messages", Patience::GivesWay).await?;
+    let messages: Vec<Message> = api.list(method, &arguments, "messages", Patience::GivesWay).await?.items;
     let found = messages.iter().find(|message| message.blocks[0]["block_id"] == *post.marker);
     Ok(found.map(|message| format!("{room}/{}", message.ts)))
 }
