@@ -168,6 +168,7 @@ async fn servers_with_neither_idle_nor_auth_plain_work_too() {
         ("BRAIN_MAIL_IMAP_URL", format!("imaps://{}", imap.address)),
         ("BRAIN_MAIL_SMTP_URL", format!("smtps://{}", smtp.address)),
         ("BRAIN_MAIL_POLL", "100ms".into()),
+        ("BRAIN_MAIL_AUTHSERV_ID", "mx.ours.example;".into()),
     ];
     let _world = start_with(&servers, env).await;
     let has_sent = |front: &Proxy, command: &str| front.requests().iter().any(|line| line.starts_with(command));

@@ -82,8 +82,10 @@ fn build(settings: &Settings) -> Built {
         true => Err("it should be in ASCII, as the server lists it".into()),
         false => Ok(name.into()),
     })?;
+    // It is copied from a header, in which a semicolon follows it.
+    let authserv_id = settings.required("authserv_id", settings.text("authserv_id"))?.trim_end_matches(';').into();
     Ok(Some(Arc::new(Mail {
-        identity: Identity { addresses, authserv_id: settings.required("authserv_id", settings.text("authserv_id"))? },
+        identity: Identity { addresses, authserv_id },
         imap: Server { url: url("imap_url", "imap")?, user, password },
         mailbox,
         poll: settings.duration("poll", "30s")?,
