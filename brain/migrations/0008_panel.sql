@@ -2,13 +2,16 @@ CREATE TABLE people (
     name text NOT NULL,
     space_id bigint NOT NULL REFERENCES spaces,
     role text NOT NULL,
+    unscoped boolean NOT NULL, -- an operator of the whole brain
     PRIMARY KEY (name, space_id)
 );
+ALTER TABLE tokens ADD unscoped boolean NOT NULL DEFAULT false;
 CREATE INDEX tokens_by_name ON tokens (name);
 
--- Who may act where. An operator's grant reaches every space.
+-- Who may act where.
 CREATE VIEW grants AS
-    SELECT name, space_id, role FROM people UNION SELECT name, space_id, role FROM tokens WHERE role <> 'source';
+    SELECT name, space_id, role, unscoped FROM people
+    UNION SELECT name, space_id, role, unscoped FROM tokens WHERE role <> 'source';
 
 -- Accounts with which people sign in.
 CREATE TABLE identities (
@@ -26,7 +29,8 @@ CREATE TABLE sign_ins (
     hash bytea PRIMARY KEY,
     is_link boolean NOT NULL,
     name text NOT NULL,
-    only_space bigint REFERENCES spaces, -- a member's token can give no more than it has
+    only_space bigint REFERENCES spaces, -- a token can give no more than it has
+    only_member boolean NOT NULL,
     expires_at timestamptz NOT NULL
 );
 
@@ -61,11 +65,15 @@ CREATE TABLE diffs (
     patch text NOT NULL
 );
 
--- Somebody is looking at this ticket, so the replica with its machine's socket copies its commands' output here.
+-- Somebody is looking at this ticket, so the replica with its machine's socket copies here its commands' output, and
+-- its workspace's diff if that is asked for.
 CREATE UNLOGGED TABLE watches (
     ticket_id bigint PRIMARY KEY,
     until timestamptz NOT NULL,
-    output jsonb NOT NULL DEFAULT '[]'
+    output jsonb NOT NULL DEFAULT '[]',
+    diff text NOT NULL DEFAULT '',
+    diff_step bigint, -- how far the ticket had come when the diff was taken
+    diff_after timestamptz -- the next is not taken before this; null while nobody has asked
 );
 
 CREATE SEQUENCE ticket_revisions;
@@ -90,8 +98,6 @@ CREATE INDEX decisions_unlabelled ON decisions (space_id, trigger_id) WHERE outc
 CREATE TABLE usage (
     space_id bigint NOT NULL,
     day date NOT NULL,
-    facet text NOT NULL, -- `day`, `person` or `repo`: each holds everything once
-    name text NOT NULL,
     finished bigint NOT NULL,
     unfinished bigint NOT NULL,
     seconds bigint NOT NULL, -- that the finished tickets took
@@ -100,21 +106,38 @@ CREATE TABLE usage (
     micros bigint NOT NULL,
     input bigint NOT NULL,
     cached bigint NOT NULL,
-    PRIMARY KEY (space_id, day, facet, name)
+    PRIMARY KEY (space_id, day)
 );
+
+-- For each person and repository: all that was booked before each `day` on which it was active, and under `infinity`
+-- all so far. Any span of days is then the difference of two rows.
+CREATE TABLE usage_before (facet text NOT NULL, name text NOT NULL, LIKE usage, PRIMARY KEY (space_id, facet, name, day));
+CREATE INDEX usage_so_far ON usage_before (space_id) WHERE day = 'infinity';
 
 CREATE FUNCTION add_usage(
     space bigint, ticket bigint, finished bigint = 0, unfinished bigint = 0, seconds bigint = 0, messages bigint = 0,
-    tokens bigint = 0, micros bigint = 0, input bigint = 0, cached bigint = 0
+    tokens bigint = 0, micros bigint = 0, input bigint = 0, cached bigint = 0,
+    today date = (clock() AT TIME ZONE 'UTC')::date
 ) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO usage AS u
-    SELECT $1, (clock() AT TIME ZONE 'UTC')::date, f.facet, coalesce(f.name, ''), $3, $4, $5, $6, $7, $8, $9, $10
-    FROM (SELECT) one LEFT JOIN tickets t ON t.id = $2,
-         LATERAL (VALUES ('day', ''), ('person', t.person), ('repo', t.repo)) f (facet, name)
-    ON CONFLICT (space_id, day, facet, name) DO UPDATE SET
-        finished = u.finished + $3, unfinished = u.unfinished + $4, seconds = u.seconds + $5, messages = u.messages + $6,
-        tokens = u.tokens + $7, micros = u.micros + $8, input = u.input + $9, cached = u.cached + $10;
+    WITH by_day AS (
+        INSERT INTO usage AS u VALUES ($1, today, $3, $4, $5, $6, $7, $8, $9, $10)
+        ON CONFLICT (space_id, day) DO UPDATE SET
+            finished = u.finished + $3, unfinished = u.unfinished + $4, seconds = u.seconds + $5, messages = u.messages + $6,
+            tokens = u.tokens + $7, micros = u.micros + $8, input = u.input + $9, cached = u.cached + $10),
+    so_far AS (
+        INSERT INTO usage_before AS u
+        SELECT f.facet, coalesce(f.name, ''), $1, 'infinity', $3, $4, $5, $6, $7, $8, $9, $10
+        FROM (SELECT) one LEFT JOIN tickets t ON t.id = $2,
+             LATERAL (VALUES ('person', t.person), ('repo', t.repo)) f (facet, name)
+        ON CONFLICT (space_id, facet, name, day) DO UPDATE SET
+            finished = u.finished + $3, unfinished = u.unfinished + $4, seconds = u.seconds + $5, messages = u.messages + $6,
+            tokens = u.tokens + $7, micros = u.micros + $8, input = u.input + $9, cached = u.cached + $10
+        RETURNING *)
+    INSERT INTO usage_before
+    SELECT u.facet, u.name, $1, today, u.finished - $3, u.unfinished - $4, u.seconds - $5, u.messages - $6,
+           u.tokens - $7, u.micros - $8, u.input - $9, u.cached - $10
+    FROM so_far u ON CONFLICT DO NOTHING;
 END $$;
 
 CREATE FUNCTION ticket_changed() RETURNS trigger LANGUAGE plpgsql AS $$

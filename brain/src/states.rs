@@ -30,7 +30,7 @@ macro_rules! states {
 }
 
 states!(#[derive(clap::ValueEnum)] TokenRole {
-    /// Everything, in every space
+    /// Everything, in one space or in the whole brain
     Operator = "operator",
     /// Ask for work and read it, in one space
     Member = "member",

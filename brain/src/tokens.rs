@@ -30,12 +30,15 @@ pub fn secret() -> String {
     format!("mh_token_{}", hex::encode(manyhands_protocol::random_bytes::<24>()))
 }
 
-pub async fn create(conn: &mut Conn, name: &str, role: TokenRole, space: &str) -> Result<String> {
-    let holder =
-        Holder { name: ids::name(name).map_err(Error::Refused)?, role, space: space_named(conn, space).await? };
+/// An operator's token that names no space is for the whole brain.
+pub async fn create(conn: &mut Conn, name: &str, role: TokenRole, space: Option<&str>) -> Result<String> {
+    let (unscoped, space) = (role == TokenRole::Operator && space.is_none(), space.unwrap_or(DEFAULT_SPACE));
+    let name = ids::name(name).map_err(Error::Refused)?;
+    let holder = Holder { name, role, space: space_named(conn, space).await?, unscoped };
+    let place = if unscoped { "every space" } else { space };
     let (token, mut db) = (secret(), conn.begin().await?);
     tokens::insert(&mut db, &Sha256::digest(&token), &holder).await?;
-    DATABASE_USER.did(&mut db, "token.created", &holder.name, &format!("as {role} in {space}")).await?;
+    DATABASE_USER.did(&mut db, "token.created", &holder.name, &format!("as {role} in {place}")).await?;
     db.commit().await?;
     Ok(token)
 }

@@ -37,6 +37,9 @@ pub enum Action {
     ReadDefault { path: String },
     /// `Content`.
     Mcp(Mcp),
+    /// The clone's files against the branch's base, for people to read: `Content`, which is empty if all is pushed. It
+    /// waits for no slot.
+    Diff,
 }
 
 impl Action {
@@ -44,7 +47,11 @@ impl Action {
     pub fn has_effects(&self) -> bool {
         !matches!(
             self,
-            Self::Read { .. } | Self::Output { .. } | Self::ReadDefault { .. } | Self::Mcp(Mcp { tool: None, .. })
+            Self::Read { .. }
+                | Self::Output { .. }
+                | Self::ReadDefault { .. }
+                | Self::Diff
+                | Self::Mcp(Mcp { tool: None, .. })
         )
     }
 }

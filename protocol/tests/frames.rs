@@ -51,6 +51,7 @@ fn to_hand() -> Vec<(&'static str, ToHand)> {
         ("deliver", run(Action::Deliver { title: "title".into(), body: "body".into(), bounds, trial })),
         ("read-default", run(Action::ReadDefault { path: "path".into() })),
         ("mcp", run(Action::Mcp(mcp))),
+        ("diff", run(Action::Diff)),
         ("release", ToHand::Release(OP)),
         ("release-job", ToHand::ReleaseJob(OP)),
         ("rest", ToHand::Rest(OP.workspace)),

@@ -1,5 +1,6 @@
 -- A year of one space's work: :tickets tickets, ten triggers for each, and :steps steps in the first ticket's log.
 -- Twenty people and ten repositories share it. The newest 40 tickets are open, and no delivery has been dismissed.
+-- Failed posts, past incidents, past schedules, prompt versions and audit records grow with the tickets.
 SET session_replication_role = replica;
 DROP INDEX documents_by_word;
 
@@ -43,6 +44,17 @@ INSERT INTO inputs SELECT id, trigger_id, true, 'answered' FROM tickets;
 INSERT INTO diffs SELECT id, md5(id::text), 1, 1, 1, E'diff --git a/a b/a\n@@ -1 +1 @@\n-a\n+b' FROM tickets;
 INSERT INTO posts (thread_id, key, purpose, text, ticket_id, created_at, due_at, sent_at)
 SELECT thread_id, 'report', 'result', summary, id, created_at, created_at, created_at FROM tickets;
+UPDATE posts SET sent_at = NULL, failed_at = created_at, error = 'channel_not_found' WHERE id % 8 = 0;
+INSERT INTO incidents (kind, subject, session_id, ticket_id, summary, evidence, opened_at, cleared_at, alert_at)
+SELECT 'looping', 'ses_' || id + 1, id + 1, id, 'It repeats a call.', '', created_at,
+       CASE WHEN id < :tickets - 20 THEN created_at END, NULL
+FROM tickets WHERE id % 8 = 0;
+INSERT INTO schedules (space_id, trigger_id, person, zone, next_at)
+SELECT 1, trigger_id, person, 'UTC', CASE WHEN id > :tickets - 200 THEN now() + interval '1 day' END FROM tickets WHERE id % 10 = 1;
+INSERT INTO memories (space_id, text, author) SELECT 1, 'Fact ' || n, 'ada' FROM generate_series(1, 100) n;
+INSERT INTO people SELECT DISTINCT person, 1, 'member', false FROM tickets;
+INSERT INTO prompts (space_id, role, version, source, applied_by)
+SELECT 1, 'worker', n, 'Keep commits under ' || n || ' lines.', 'ada' FROM generate_series(1, :tickets / 40) n;
 INSERT INTO audit (space_id, at, actor, action, subject, detail)
 SELECT nullif(id % 2, 0), created_at, person, 'decision.marked', 'trg_' || trigger_id, 'right' FROM tickets;
 
@@ -57,9 +69,15 @@ INSERT INTO documents SELECT 1, 'ticket', id, array_to_tsvector(ARRAY['fix', 'fa
 CREATE INDEX documents_by_word ON documents USING gin (words);
 
 INSERT INTO usage
-SELECT 1, created_at::date, facet, name, count(*), 0, 600 * count(*), count(*), 500000 * count(*), 400000 * count(*),
+SELECT 1, created_at::date, count(*), 0, 600 * count(*), count(*), 500000 * count(*), 400000 * count(*),
        490000 * count(*), 400000 * count(*)
-FROM tickets, LATERAL (VALUES ('day', ''), ('person', person), ('repo', repo)) f (facet, name) GROUP BY 2, 3, 4;
+FROM tickets GROUP BY 2;
+INSERT INTO usage_before
+SELECT facet, name, 1, day, n, 0, 600 * n, n, 500000 * n, 400000 * n, 490000 * n, 400000 * n
+FROM (SELECT facet, name, day, sum(count(*)) OVER (PARTITION BY facet, name, day = 'infinity' ORDER BY day)
+                               - CASE WHEN day = 'infinity' THEN 0 ELSE count(*) END AS n
+      FROM tickets, LATERAL (VALUES ('person', person), ('repo', repo)) f (facet, name),
+           LATERAL (VALUES (created_at::date), ('infinity')) d (day) GROUP BY 1, 2, 3) so_far;
 INSERT INTO verdicts
 SELECT 1, rules[1], outcome <> 'ignored', coalesce(is_right::text, ''), count(*) FROM decisions WHERE rules <> '{}' GROUP BY 2, 3, 4;
 

@@ -20,8 +20,11 @@ const PATHS: &str = "
     /tickets/tkt_1 /tickets/tkt_1?tab=transcript /tickets/tkt_1?tab=changes /objects/thr_1 /objects/trg_1 /objects/ses_2
     /eval /eval?outcome=would_accept /eval?outcome=undecided /usage /usage?days=365 /machines /sources /texts/policy
     /memory /schedules /people /audit /search?q=failing+test /search?q=module777
-    /api/overview /api/tickets /api/tickets?open=true /api/decisions /api/rules /api/usage /api/audit /api/posts/failed
-    /api/machines /api/tickets/tkt_1/timeline /api/objects/ses_2?limit=100 /api/events?ticket=tkt_1";
+    /search?q=failing+module777 /texts/worker-prompt /objects/mch_1 /objects/mem_1 /objects/sch_1
+    /api/overview /api/tickets /api/tickets?open=true /api/decisions /api/rules /api/usage /api/usage?days=365 /api/audit
+    /api/posts/failed /api/machines /api/memories /api/schedules /api/people /api/spaces /api/sources /api/incidents
+    /api/incidents?open=true /api/search?q=failing+test /api/texts/worker-prompt/history /api/why/tkt_1
+    /api/triggers/trg_1/progress /api/tickets/tkt_1/timeline /api/objects/ses_2?limit=100 /api/events?ticket=tkt_1";
 
 async fn start(postgres: &Arc<Postgres>, (tickets, steps): (usize, usize)) -> Result<World> {
     eprintln!("Writing a history of {tickets} tickets");

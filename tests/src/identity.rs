@@ -18,6 +18,12 @@ use base64::{
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
 };
 use reqwest::Url;
+use ring::{
+    hmac,
+    rand::SystemRandom,
+    signature::{self, EcdsaKeyPair, KeyPair, RsaKeyPair, RsaPublicKeyComponents},
+};
+use rustls::pki_types::{PrivatePkcs1KeyDer, pem::PemObject};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -27,8 +33,22 @@ const ACCESS_TOKEN: &str = "an-access-token";
 
 type Parameters = HashMap<String, String>;
 
+/// How ID tokens are signed.
+#[derive(Clone, Copy)]
+pub enum Signing {
+    Rs256,
+    Es256,
+    Hs256,
+    Unsigned,
+    /// With a key that is not published.
+    Foreign,
+}
+
 struct Shared {
     url: String,
+    rsa: RsaKeyPair,
+    curve: EcdsaKeyPair,
+    signing: Mutex<Signing>,
     user: Mutex<Value>,
     codes: Mutex<HashMap<String, Parameters>>,
 }
@@ -42,12 +62,16 @@ impl IdentityProvider {
     pub async fn start() -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a loopback port is free");
         let url = format!("http://{}", listener.local_addr().expect("it has an address"));
-        let shared = Arc::new(Shared { url, user: Mutex::default(), codes: Mutex::default() });
+        let pem = PrivatePkcs1KeyDer::from_pem_slice(crate::github::APP_KEY.as_bytes()).expect("a key");
+        let (rsa, curve) = (RsaKeyPair::from_der(pem.secret_pkcs1_der()).expect("a key"), new_curve_key());
+        let signing = Mutex::new(Signing::Rs256);
+        let shared = Arc::new(Shared { url, rsa, curve, signing, user: Mutex::default(), codes: Mutex::default() });
         let routes = Router::new()
             .route("/.well-known/openid-configuration", get(discovery))
             .route("/login/oauth/authorize", get(authorize))
             .route("/token", post(openid_token))
             .route("/login/oauth/access_token", post(github_token))
+            .route("/keys", get(keys))
             .route("/user", get(user))
             .with_state(shared.clone());
         Self { shared, server: tokio::spawn(async { axum::serve(listener, routes).await.expect("it serves") }) }
@@ -71,6 +95,10 @@ impl IdentityProvider {
     pub fn set_user(&self, user: Value) {
         *self.shared.user.lock().expect("not poisoned") = user;
     }
+
+    pub fn set_signing(&self, signing: Signing) {
+        *self.shared.signing.lock().expect("not poisoned") = signing;
+    }
 }
 
 impl Drop for IdentityProvider {
@@ -86,7 +114,45 @@ async fn discovery(State(shared): State<Arc<Shared>>) -> Json<Value> {
         "authorization_endpoint": format!("{url}/login/oauth/authorize"),
         "token_endpoint": format!("{url}/token"),
         "userinfo_endpoint": format!("{url}/user"),
+        "jwks_uri": format!("{url}/keys"),
     }))
+}
+
+fn new_curve_key() -> EcdsaKeyPair {
+    let (algorithm, random) = (&signature::ECDSA_P256_SHA256_FIXED_SIGNING, SystemRandom::new());
+    let made = EcdsaKeyPair::generate_pkcs8(algorithm, &random).expect("a key");
+    EcdsaKeyPair::from_pkcs8(algorithm, made.as_ref(), &random).expect("a key")
+}
+
+async fn keys(State(shared): State<Arc<Shared>>) -> Json<Value> {
+    let rsa = RsaPublicKeyComponents::<Vec<u8>>::from(shared.rsa.public());
+    let (x, y) = shared.curve.public_key().as_ref()[1..].split_at(32);
+    let [n, e, x, y] = [&rsa.n, &rsa.e, x, y].map(|part| URL_SAFE_NO_PAD.encode(part));
+    Json(json!({"keys": [
+        {"kty": "EC", "use": "sig", "crv": "P-256", "x": x, "y": y},
+        {"kty": "RSA", "use": "sig", "n": n, "e": e},
+    ]}))
+}
+
+fn sign(shared: &Shared, claims: &Value) -> String {
+    let (signing, random) = (*shared.signing.lock().expect("not poisoned"), SystemRandom::new());
+    let algorithm = ["RS256", "ES256", "HS256", "none", "ES256"][signing as usize];
+    let signed = [&json!({"alg": algorithm}), claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    let by_curve = |key: &EcdsaKeyPair| key.sign(&random, signed.as_bytes()).expect("it signs").as_ref().to_vec();
+    let signature = match signing {
+        Signing::Rs256 => {
+            let mut bytes = vec![0; shared.rsa.public().modulus_len()];
+            shared.rsa.sign(&signature::RSA_PKCS1_SHA256, &random, signed.as_bytes(), &mut bytes).expect("it signs");
+            bytes
+        }
+        Signing::Es256 => by_curve(&shared.curve),
+        Signing::Hs256 => {
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, SECRET.as_bytes()), signed.as_bytes()).as_ref().to_vec()
+        }
+        Signing::Unsigned => Vec::new(),
+        Signing::Foreign => by_curve(&new_curve_key()),
+    };
+    format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature))
 }
 
 async fn authorize(State(shared): State<Arc<Shared>>, Query(asked): Query<Parameters>) -> Redirect {
@@ -128,7 +194,7 @@ async fn openid_token(
     for (name, value) in shared.user.lock().expect("not poisoned").as_object().expect("a user is set") {
         claims[name] = value.clone();
     }
-    let id_token = format!("e30.{}.c2lnbmF0dXJl", URL_SAFE_NO_PAD.encode(claims.to_string()));
+    let id_token = sign(&shared, &claims);
     (StatusCode::OK, Json(json!({"access_token": ACCESS_TOKEN, "token_type": "Bearer", "id_token": id_token})))
 }
 

@@ -21,7 +21,7 @@ pub mod wait;
 pub mod world;
 
 pub use browser::Browser;
-pub use identity::IdentityProvider;
+pub use identity::{IdentityProvider, Signing};
 pub use postgres::Database;
 pub use process::{Output, Process, binary, clean_command, run};
 pub use proxy::Proxy;

@@ -14,9 +14,9 @@ pub struct Options {
     /// Print the API's JSON
     #[arg(long, global = true)]
     pub json: bool,
-    /// Act in this space instead of the token's own (operators only)
+    /// Act in this space instead of the token's own (unscoped operators only)
     #[arg(long, global = true, env = "BRAIN_SPACE", value_name = "NAME")]
-    space: Option<String>,
+    pub space: Option<String>,
 }
 
 /// A failure that may pass: the brain or its database is away.

@@ -75,9 +75,9 @@ pub enum Token {
         name: String,
         #[arg(long)]
         role: TokenRole,
-        /// The space that it is for
-        #[arg(long, default_value = tokens::DEFAULT_SPACE, value_name = "NAME")]
-        space: String,
+        /// The space that it is for. Without it, an operator's is for the whole brain, and any other for `default`
+        #[arg(long, value_name = "NAME")]
+        space: Option<String>,
     },
     /// List who holds tokens
     List {
@@ -98,11 +98,13 @@ pub fn database_url() -> anyhow::Result<String> {
 pub async fn token(action: Token) -> anyhow::Result<()> {
     let mut conn = Db::open(&database_url()?).await?.conn().await?;
     print(&match action {
-        Token::Create { name, role, space } => tokens::create(&mut conn, &name, role, &space).await?,
+        Token::Create { name, role, space } => tokens::create(&mut conn, &name, role, space.as_deref()).await?,
         Token::List { json: true } => format!("{:#}", json!({"tokens": store::tokens::list(&mut conn).await?})),
         Token::List { json: false } => {
             let columns = [("NAME", "/name"), ("ROLE", "/role"), ("SPACE", "/space"), ("CREATED", "/created_at")];
-            table(&json!(store::tokens::list(&mut conn).await?), &columns, "No tokens.")
+            let mut all = store::tokens::list(&mut conn).await?;
+            all.iter_mut().filter(|token| token.unscoped).for_each(|token| token.space = "(all)".into());
+            table(&json!(all), &columns, "No tokens.")
         }
         Token::Revoke { name } => {
             let name = ids::name(&name).map_err(anyhow::Error::msg)?;

@@ -16,7 +16,7 @@ use crate::ids;
 
 #[derive(Subcommand)]
 pub enum People {
-    /// Make somebody a member of the space, or an operator
+    /// Make somebody a member of the space, or an operator: of the whole brain, or with --space of that one
     Add {
         #[arg(value_parser = ids::name)]
         name: String,
@@ -32,7 +32,7 @@ pub enum People {
         #[arg(value_name = "SERVICE:ACCOUNT", value_parser = account)]
         accounts: Vec<Value>,
     },
-    /// Revoke somebody's tokens, sign-ins, machines and schedules, and park their tickets, in every space
+    /// Revoke somebody's tokens, sign-ins, machines and schedules, and park their tickets
     Remove {
         #[arg(value_parser = ids::name)]
         name: String,
@@ -45,11 +45,12 @@ fn account(text: &str) -> Result<Value, &'static str> {
 }
 
 pub async fn people(action: Option<People>, options: Options) -> anyhow::Result<()> {
-    let client = Client::connect(options)?;
+    let (names_no_space, client) = (options.space.is_none(), Client::connect(options)?);
     match action {
         None => client.show(&client.get("people").await?, people_table),
         Some(People::Add { name, role }) => {
-            let added = client.call(Method::POST, "people", Some(json!({"name": name, "role": role}))).await?;
+            let new = json!({"name": name, "role": role, "unscoped": role == "operator" && names_no_space});
+            let added = client.call(Method::POST, "people", Some(new)).await?;
             client.show(&added, |_| format!("Added {name} as {role}. For a sign-in link: brain people link {name}"));
         }
         Some(People::Link { name: Some(name), accounts }) if !accounts.is_empty() => {
@@ -78,6 +79,9 @@ fn people_table(answer: &Value) -> String {
         let accounts = person["accounts"].as_object().into_iter().flatten();
         let mut row = person.clone();
         row["accounts"] = accounts.map(|(service, account)| format!("{service}:{}", plain(account))).collect();
+        if person["unscoped"] == true {
+            row["spaces"] = "(all)".into();
+        }
         row
     };
     let columns =

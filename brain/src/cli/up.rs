@@ -135,13 +135,13 @@ async fn keep_token(data: &DataFolder, db: &Db) -> Result<()> {
         return Ok(());
     }
     let name = env("USER").and_then(|user| ids::name(&user).ok()).unwrap_or("operator".into());
-    data.write("token", &tokens::create(&mut conn, &name, TokenRole::Operator, tokens::DEFAULT_SPACE).await?)
+    data.write("token", &tokens::create(&mut conn, &name, TokenRole::Operator, None).await?)
 }
 
 async fn sign_in_link(data: &DataFolder, db: &Db, url: &BrainUrl) -> Result<String> {
     let mut conn = db.conn().await?;
     let holder = tokens::holder(&mut conn, &data.read("token").unwrap_or_default()).await?;
-    let who = SignIn { name: holder.context("the local token was revoked")?.name, only_space: None };
+    let who = SignIn::of(holder.context("the local token was revoked")?.name);
     Ok(sign_in::link(&mut conn, url, tokens::DATABASE_USER, &who).await?)
 }
 

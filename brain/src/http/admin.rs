@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Answer, App,
-    extract::{Body, Caller, Operator, Paging, Person, Query, bad_request},
+    extract::{Body, Caller, Operator, Paging, Person, Query, Unscoped, bad_request},
 };
 use crate::{
     enrollment,
@@ -23,14 +23,17 @@ use crate::{
     },
 };
 
-/// A member sees the machines that their tickets can use, with the repositories of their space.
+/// All but an unscoped operator see only the machines that their tickets can use, with the repositories of their space.
 pub async fn visible_machines(conn: &mut Conn, caller: &Caller, policy: &Policy) -> sqlx::Result<Vec<Machine>> {
-    if caller.is_operator() {
+    if caller.scope.is_unscoped {
         return machines::list(conn, enrollment::PENDING_EXPIRY_S).await;
     }
     let person = Some(policy.token_holder(&caller.name));
     let mut usable = machines::usable_by(conn, person).await?;
-    usable.iter_mut().for_each(|machine| machine.repos.retain(|repo| policy.permits(person, repo)));
+    for machine in &mut usable {
+        machine.repos.retain(|repo| policy.permits(person, repo));
+        machine.remotes.retain(|repo, _| policy.permits(person, repo));
+    }
     Ok(usable)
 }
 
@@ -59,7 +62,7 @@ pub struct Approval {
     owner: Option<String>,
 }
 
-pub async fn approve(State(brain): App, Operator(caller): Operator, Body(approval): Body<Approval>) -> Answer<Machine> {
+pub async fn approve(State(brain): App, Unscoped(caller): Unscoped, Body(approval): Body<Approval>) -> Answer<Machine> {
     if approval.shared == approval.owner.is_some() {
         return Err(bad_request("give either `shared` or an `owner`"));
     }
@@ -83,7 +86,7 @@ pub struct Revocation {
 
 pub async fn revoke(
     State(brain): App,
-    Operator(caller): Operator,
+    Unscoped(caller): Unscoped,
     Body(revocation): Body<Revocation>,
 ) -> Answer<Machine> {
     let id = enrollment::revoke(&brain, caller.actor(), revocation.fingerprint.parse().map_err(bad_request)?).await?;
@@ -95,8 +98,10 @@ pub struct Spaces {
     spaces: Vec<Space>,
 }
 
-pub async fn spaces(State(brain): App, _: Operator) -> Answer<Spaces> {
-    Ok(Json(Spaces { spaces: spaces::list(&mut *brain.db.conn().await?).await? }))
+pub async fn spaces(State(brain): App, Operator(caller): Operator) -> Answer<Spaces> {
+    let mut spaces = spaces::list(&mut *brain.db.conn().await?).await?;
+    spaces.retain(|space| caller.may_enter(space.id));
+    Ok(Json(Spaces { spaces }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -106,7 +111,7 @@ pub struct NewSpace {
 }
 
 /// Machines serve every space, so a new one starts with no repository.
-pub async fn create_space(State(brain): App, Operator(caller): Operator, Body(new): Body<NewSpace>) -> Answer<Space> {
+pub async fn create_space(State(brain): App, Unscoped(caller): Unscoped, Body(new): Body<NewSpace>) -> Answer<Space> {
     let name = ids::name(&new.name).map_err(bad_request)?;
     let mut db = brain.db.begin().await?;
     let space =
@@ -124,7 +129,7 @@ pub struct Pause {
     paused: bool,
 }
 
-pub async fn pause(State(brain): App, Operator(caller): Operator, Body(pause): Body<Pause>) -> Answer<Pause> {
+pub async fn pause(State(brain): App, Unscoped(caller): Unscoped, Body(pause): Body<Pause>) -> Answer<Pause> {
     let mut db = brain.db.begin().await?;
     replicas::set_paused(&mut db, pause.paused).await?;
     caller.actor().everywhere().did(&mut db, if pause.paused { "work.paused" } else { "work.resumed" }, "", "").await?;

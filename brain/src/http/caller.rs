@@ -15,7 +15,7 @@ use crate::{
     error::{Error, not_found},
     ids::{ObjectId, SpaceId},
     memory::Editor,
-    people::sign_in,
+    people::{Scope, sign_in},
     policy::{Access, Policy},
     recall::Viewer,
     source::http::header,
@@ -39,17 +39,21 @@ pub enum Credential {
 #[derive(Clone)]
 pub struct Caller {
     pub name: String,
+    /// In `space`.
     pub role: TokenRole,
     pub space: SpaceId,
-    /// Their own space first.
-    pub member_of: Vec<SpaceId>,
+    pub scope: Scope,
     pub credential: Credential,
 }
 
 /// An operator or a member.
 pub struct Person(pub Caller);
 
+/// An operator of the space that the request acts in.
 pub struct Operator(pub Caller);
+
+/// An operator of the whole brain, for what no one space owns.
+pub struct Unscoped(pub Caller);
 
 fn forbidden(why: &str) -> Failure {
     Error::Forbidden(why.into()).into()
@@ -59,16 +63,23 @@ impl Caller {
     async fn holding(conn: &mut Conn, credential: Credential) -> Result<Self, Failure> {
         let (found, why) = match &credential {
             Credential::Token(token) => (
-                tokens::holder(conn, token).await?.map(|holder| (vec![holder.space], holder)),
+                tokens::holder(conn, token).await?.map(|holder| (holder.name.clone(), Scope::from(&holder))),
                 "this token is unknown or revoked; `brain token create` makes one",
             ),
-            Credential::Browser(secret) => (
-                sign_in::holder(conn, secret).await?.map(|(holder, spaces)| (spaces, holder)),
-                "this browser is no longer signed in; sign in again",
-            ),
+            Credential::Browser(secret) => {
+                (sign_in::holder(conn, secret).await?, "this browser is no longer signed in; sign in again")
+            }
         };
-        let (member_of, holder) = found.ok_or_else(|| Failure(StatusCode::UNAUTHORIZED, why.into()))?;
-        Ok(Self { name: holder.name, role: holder.role, space: holder.space, member_of, credential })
+        let at_home = found.and_then(|(name, scope)| {
+            let space = scope.home()?;
+            Some(Self { name, role: scope.role_in(space)?, space, scope, credential })
+        });
+        at_home.ok_or_else(|| Failure(StatusCode::UNAUTHORIZED, why.into()))
+    }
+
+    /// The same caller in another space, in the role that they have there.
+    fn enter(self, space: SpaceId) -> Option<Self> {
+        Some(Self { role: self.scope.role_in(space)?, space, ..self })
     }
 
     /// For an answer that goes on long after its request.
@@ -81,7 +92,7 @@ impl Caller {
     }
 
     pub fn may_enter(&self, space: SpaceId) -> bool {
-        self.is_operator() || self.member_of.contains(&space)
+        self.scope.role_in(space).is_some()
     }
 
     /// The same caller in the space of an object. What lies out of their reach is not found.
@@ -90,11 +101,11 @@ impl Caller {
             ObjectId::Machine(_) => Some(self.space),
             _ => overview::space_of(&mut *brain.db.conn().await?, id).await?,
         };
-        Ok(Self { space: space.filter(|space| self.may_enter(*space)).ok_or_else(|| not_found(id))?, ..self })
+        Ok(space.and_then(|space| self.enter(space)).ok_or_else(|| not_found(id))?)
     }
 
     pub fn viewer(&self) -> Viewer<'static> {
-        if self.is_operator() { Viewer::Operator } else { Viewer::Member(self.space) }
+        if self.scope.is_unscoped { Viewer::Operator } else { Viewer::Member(self.space) }
     }
 
     pub fn actor(&self) -> Actor<'_> {
@@ -137,6 +148,14 @@ impl Caller {
             Ok(Operator(self))
         } else {
             Err(forbidden("this needs an operator's token or sign-in"))
+        }
+    }
+
+    pub fn unscoped(self) -> Result<Unscoped, Failure> {
+        if self.scope.is_unscoped {
+            Ok(Unscoped(self))
+        } else {
+            Err(forbidden("this concerns every space, so it needs an operator of the whole brain"))
         }
     }
 }
@@ -185,7 +204,7 @@ impl FromRequestParts<Arc<Brain>> for Caller {
             Failure(StatusCode::UNAUTHORIZED, how.into())
         })?;
         let mut conn = brain.db.conn().await?;
-        let mut caller = Self::holding(&mut conn, credential).await?;
+        let caller = Self::holding(&mut conn, credential).await?;
         if let Some(expected) = caller.csrf_token().filter(|_| !parts.method.is_safe()) {
             refuse_other_sites(&parts.headers)?;
             // Hashed again, so that the time taken to compare them says nothing.
@@ -194,14 +213,15 @@ impl FromRequestParts<Arc<Brain>> for Caller {
                 return Err(forbidden("the X-CSRF-Token header is missing or old; reload the page"));
             }
         }
-        if let Some(name) = space {
-            caller.space = match tokens::space_named(&mut conn, &name).await {
-                named if caller.is_operator() => named?,
-                Ok(named) if caller.may_enter(named) => named,
-                _ => return Err(forbidden("this token or sign-in is for another space")),
-            };
-        }
-        Ok(caller)
+        let Some(name) = space else { return Ok(caller) };
+        let named = match tokens::space_named(&mut conn, &name).await {
+            // Others do not learn which spaces there are.
+            Err(Error::NotFound(_) | Error::Refused(_)) if !caller.scope.is_unscoped => None,
+            named => Some(named?),
+        };
+        named
+            .and_then(|space| caller.enter(space))
+            .ok_or_else(|| forbidden("this token or sign-in is for another space"))
     }
 }
 
@@ -221,5 +241,13 @@ impl FromRequestParts<Arc<Brain>> for Operator {
 
     async fn from_request_parts(parts: &mut Parts, brain: &Arc<Brain>) -> Result<Self, Failure> {
         Caller::from_request_parts(parts, brain).await?.operator()
+    }
+}
+
+impl FromRequestParts<Arc<Brain>> for Unscoped {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, brain: &Arc<Brain>) -> Result<Self, Failure> {
+        Caller::from_request_parts(parts, brain).await?.unscoped()
     }
 }

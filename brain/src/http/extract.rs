@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::Failure;
-pub use super::caller::{Caller, Operator, Person};
+pub use super::caller::{Caller, Operator, Person, Unscoped};
 use crate::text;
 
 const MAX_BODY_BYTES: usize = 2 << 20;

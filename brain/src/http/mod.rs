@@ -51,7 +51,7 @@ fn api() -> Api {
         .route("GET /api/tickets", "List tickets", tickets::list)
         .route("GET /api/tickets/{id}/timeline", "What a ticket has heard, said and pushed", tickets::timeline)
         .route("GET /api/tickets/{id}/activity", "What a ticket is doing, and its commands' output", tickets::activity)
-        .route("GET /api/tickets/{id}/diff", "A ticket's branch, as last delivered", tickets::diff)
+        .route("GET /api/tickets/{id}/diff", "A ticket's branch, as delivered and as it stands", tickets::diff)
         .route("POST /api/tickets/{id}/messages", "Steer a ticket, or answer its question", tickets::tell)
         .route("POST /api/tickets/{id}/stop", "Stop a ticket for good", tickets::stop)
         .route("POST /api/tickets/{id}/continue", "Go on with a parked ticket", tickets::go_on)

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::{
     Accepted, Failure, Problem,
-    extract::{Body, Caller, Id, Operator, Person, Query},
+    extract::{Body, Caller, Id, Operator, Person, Query, Unscoped},
 };
 use crate::brain::Brain;
 
@@ -127,6 +127,12 @@ impl Described for Person {
 impl Described for Operator {
     fn describe(operation: &mut Operation) {
         operation.needs("operator");
+    }
+}
+
+impl Described for Unscoped {
+    fn describe(operation: &mut Operation) {
+        operation.needs("unscoped operator");
     }
 }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Answer, App, Failure,
-    extract::{Body, Caller, Id, Operator, Paging, Person, Query, bad_request},
+    extract::{Body, Caller, Id, Paging, Person, Query, Unscoped, bad_request},
 };
 use crate::{
     error::Error,
@@ -83,7 +83,7 @@ pub struct Incidents {
 
 pub async fn incidents(
     State(brain): App,
-    _: Operator,
+    _: Unscoped,
     Query(paging): Query<Paging>,
     Query(which): Query<WhichIncidents>,
 ) -> Answer<Incidents> {

@@ -29,7 +29,8 @@ pub async fn overview(State(brain): App, Person(caller): Person) -> Answer<Overv
     let policy = caller.policy(&brain, &mut conn).await?;
     let machines = admin::visible_machines(&mut conn, &caller, &policy).await?;
     let (space, account, is_operator) = (caller.space, &caller.name, caller.is_operator());
-    let who = Onlooker { space, account, is_operator, policy: &policy, machines: &machines };
+    let is_unscoped = caller.scope.is_unscoped;
+    let who = Onlooker { space, account, is_operator, is_unscoped, policy: &policy, machines: &machines };
     Ok(Json(overview::overview(&brain, &mut conn, &who).await?))
 }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Answer, App, Failure,
     caller::{Credential, SESSION_COOKIE, refuse_other_sites, set_cookie},
-    extract::{Body, Id, Operator, Paging, Person, Query},
+    extract::{Body, Id, Operator, Paging, Person, Query, Unscoped},
 };
 use crate::{
     brain::Brain,
@@ -45,7 +45,10 @@ impl std::str::FromStr for Name {
 #[derive(Serialize, JsonSchema)]
 pub struct Me {
     pub name: String,
+    /// In this space.
     pub role: TokenRole,
+    /// An operator of the whole brain.
+    pub unscoped: bool,
     /// The one that this request acts in.
     pub space: String,
     /// All that the caller may enter.
@@ -56,7 +59,8 @@ pub async fn me(State(brain): App, Person(caller): Person) -> Answer<Me> {
     let mut all = spaces::list(&mut *brain.db.conn().await?).await?;
     all.retain(|space| caller.may_enter(space.id));
     let space = all.iter().find(|space| space.id == caller.space).map(|space| space.name.clone()).unwrap_or_default();
-    Ok(Json(Me { name: caller.name, role: caller.role, space, spaces: all.into_iter().map(|it| it.name).collect() }))
+    let spaces = all.into_iter().map(|space| space.name).collect();
+    Ok(Json(Me { name: caller.name, role: caller.role, unscoped: caller.scope.is_unscoped, space, spaces }))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -68,7 +72,7 @@ pub struct People {
 pub async fn list(State(brain): App, Operator(caller): Operator, Query(paging): Query<Paging>) -> Answer<People> {
     let mut conn = brain.db.conn().await?;
     let policy = caller.policy(&brain, &mut conn).await?;
-    let (people, before) = paging.cut(people::list(&mut conn, &policy).await?);
+    let (people, before) = paging.cut(people::list(&mut conn, &caller.scope, caller.space, &policy).await?);
     Ok(Json(People { people, before }))
 }
 
@@ -83,12 +87,16 @@ pub struct NewPerson {
     name: String,
     /// The default is `member`.
     role: Option<TokenRole>,
+    /// Makes an operator one of the whole brain, and not only of this space.
+    #[serde(default)]
+    unscoped: bool,
 }
 
 pub async fn add(State(brain): App, Operator(caller): Operator, Body(new): Body<NewPerson>) -> Answer<Named> {
     let name = ids::name(&new.name).map_err(super::extract::bad_request)?;
     let mut tx = brain.begin(caller.space).await?;
-    people::add(&mut tx, caller.actor(), &name, new.role.unwrap_or(TokenRole::Member)).await?;
+    people::add(&mut tx, caller.actor(), &caller.scope, &name, new.role.unwrap_or(TokenRole::Member), new.unscoped)
+        .await?;
     tx.commit().await?;
     Ok(Json(Named { name }))
 }
@@ -104,7 +112,7 @@ pub struct Account {
 
 pub async fn link(
     State(brain): App,
-    Operator(caller): Operator,
+    Unscoped(caller): Unscoped,
     Id(Name(name)): Id<Name>,
     Body(linked): Body<Account>,
 ) -> Answer<Named> {
@@ -115,7 +123,7 @@ pub async fn link(
 }
 
 pub async fn remove(State(brain): App, Operator(caller): Operator, Id(Name(name)): Id<Name>) -> Answer<Removal> {
-    Ok(Json(people::remove(&brain, caller.actor(), &name).await?))
+    Ok(Json(people::remove(&brain, caller.actor(), &caller.scope, &name).await?))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -131,13 +139,13 @@ async fn make_link(brain: &Brain, actor: Actor<'_>, who: SignIn) -> Answer<Link>
     Ok(Json(Link { url }))
 }
 
-pub async fn link_for(State(brain): App, Operator(caller): Operator, Id(Name(name)): Id<Name>) -> Answer<Link> {
-    make_link(&brain, caller.actor(), SignIn { name, only_space: None }).await
+pub async fn link_for(State(brain): App, Unscoped(caller): Unscoped, Id(Name(name)): Id<Name>) -> Answer<Link> {
+    make_link(&brain, caller.actor(), SignIn::of(name)).await
 }
 
 pub async fn own_link(State(brain): App, Person(caller): Person) -> Answer<Link> {
-    let only_space = (!caller.is_operator()).then_some(caller.space);
-    make_link(&brain, caller.actor(), SignIn { name: caller.name.clone(), only_space }).await
+    let (only_space, only_member) = ((!caller.scope.is_unscoped).then_some(caller.space), !caller.is_operator());
+    make_link(&brain, caller.actor(), SignIn { name: caller.name.clone(), only_space, only_member }).await
 }
 
 /// The header that signs a browser in.
@@ -182,6 +190,8 @@ pub struct Audit {
 }
 
 pub async fn audit(State(brain): App, Operator(caller): Operator, Query(paging): Query<Paging>) -> Answer<Audit> {
-    let records = audit::list(&mut *brain.db.conn().await?, caller.space, paging.below(), paging.limit()).await?;
+    let mut conn = brain.db.conn().await?;
+    let records =
+        audit::list(&mut conn, caller.space, caller.scope.is_unscoped, paging.below(), paging.limit()).await?;
     Ok(Json(Audit { before: paging.next(records.iter().map(|record| record.id)), records }))
 }

@@ -90,7 +90,7 @@ pub async fn label(
     Id(id): Id<TriggerId>,
     Body(Label { right }): Body<Label>,
 ) -> Answer<TriggerSummary> {
-    let caller = caller.at(&brain, ObjectId::Trigger(id)).await?;
+    let Operator(caller) = caller.at(&brain, ObjectId::Trigger(id)).await?.operator()?;
     let mut tx = brain.begin(caller.space).await?;
     let mut trigger = tx.trigger(id).await?;
     trigger.is_right = Some(right);
@@ -117,7 +117,7 @@ pub async fn run(
     Id(id): Id<TriggerId>,
     Body(run): Body<Run>,
 ) -> Answer<TicketSummary> {
-    let caller = caller.at(&brain, ObjectId::Trigger(id)).await?;
+    let Operator(caller) = caller.at(&brain, ObjectId::Trigger(id)).await?.operator()?;
     let (mut tx, _) = caller.begin(&brain).await?;
     let ticket = orders::run_now(&mut tx, id, caller.speaker(), given(&run.repo)).await?;
     caller.actor().did(&mut tx, "decision.run", id, &format!("as {}", ticket.id)).await?;

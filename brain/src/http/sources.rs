@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     Answer, App, Changed, Failure,
-    extract::{Id, Operator, Paging, Query, bad_request, read_body},
+    extract::{Id, Operator, Paging, Query, Unscoped, bad_request, read_body},
 };
 use crate::{
     error::not_found,
@@ -19,6 +19,8 @@ use crate::{
     ids::ReplicaId,
     source::{Fault, Hooked, Port},
     store::{
+        audit::Actor,
+        overview,
         posts::{self, Failed},
         sources::{self, SourceFault},
     },
@@ -62,7 +64,7 @@ pub struct Sources {
 }
 
 /// It reads what the sources last recorded, and calls none of them.
-pub async fn health(State(brain): App, _: Operator) -> Answer<Sources> {
+pub async fn health(State(brain): App, _: Unscoped) -> Answer<Sources> {
     let (mut conn, mut all) = (brain.db.conn().await?, Vec::new());
     for source in brain.sources.iter() {
         let holder = sources::holder(&mut conn, source.name).await?;
@@ -89,10 +91,11 @@ pub async fn failed_posts(
 
 pub async fn retry_post(State(brain): App, Operator(caller): Operator, Id(id): Id<i64>) -> Answer<Changed<i64>> {
     let mut db = brain.db.begin().await?;
-    if !posts::retry(&mut db, id).await? {
+    let space = overview::space_of_post(&mut db, id).await?.filter(|space| caller.scope.operates(*space));
+    if space.is_none() || !posts::retry(&mut db, id).await? {
         return Err(not_found(format!("a failed post {id}")).into());
     }
-    caller.actor().did(&mut db, "post.retried", id, "").await?;
+    Actor { space, ..caller.actor() }.did(&mut db, "post.retried", id, "").await?;
     db.commit().await?;
     brain.hints.raise(Hint::Outbox);
     Ok(Json(Changed { id }))

@@ -5,14 +5,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Answer, App,
-    extract::{Body, Id, Operator, Paging, Person, Query},
+    Answer, App, Failure,
+    extract::{Body, Caller, Id, Operator, Paging, Person, Query},
 };
 use crate::{
     brain::Brain,
-    error::Result,
     policy::apply::{self, Applied},
-    store::Time,
+    store::{Conn, Time},
     text::Text,
     texts::{self, Kind, Version},
 };
@@ -46,11 +45,14 @@ pub struct Draft {
     based_on: Option<i32>,
 }
 
-fn check_draft(brain: &Brain, kind: Kind, source: &str) -> Result<()> {
-    match kind {
-        Kind::Policy => apply::require_models(&apply::parse(source)?, &brain.engines),
-        _ => texts::check_prompt(source),
+async fn check_draft(brain: &Brain, conn: &mut Conn, caller: &Caller, kind: Kind, source: &str) -> Result<(), Failure> {
+    if kind != Kind::Policy {
+        return Ok(texts::check_prompt(source)?);
     }
+    let draft = apply::parse(source)?;
+    apply::require_models(&draft, &brain.engines)?;
+    caller.scope.may_replace(&*caller.policy(brain, conn).await?, &draft)?;
+    Ok(caller.scope.may_change_policy(conn, caller.space).await?)
 }
 
 pub async fn apply(
@@ -59,8 +61,8 @@ pub async fn apply(
     Id(kind): Id<Kind>,
     Body(draft): Body<Draft>,
 ) -> Answer<Applied> {
-    check_draft(&brain, kind, &draft.source)?;
     let mut tx = brain.begin(caller.space).await?;
+    check_draft(&brain, &mut tx, &caller, kind, &draft.source).await?;
     let applied = texts::apply(&mut tx, caller.actor(), kind, &draft.source, draft.based_on).await?;
     tx.commit().await?;
     Ok(Json(applied))
@@ -82,8 +84,9 @@ pub async fn check(
     Id(kind): Id<Kind>,
     Body(draft): Body<Draft>,
 ) -> Answer<Checked> {
-    check_draft(&brain, kind, &draft.source)?;
-    let current = texts::get(&mut *brain.db.conn().await?, caller.space, kind, None).await?;
+    let mut conn = brain.db.conn().await?;
+    check_draft(&brain, &mut conn, &caller, kind, &draft.source).await?;
+    let current = texts::get(&mut conn, caller.space, kind, None).await?;
     Ok(Json(Checked { patch: texts::patch(&current.source, &draft.source) }))
 }
 

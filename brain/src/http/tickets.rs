@@ -12,12 +12,12 @@ use crate::{
     brain::Brain,
     error::not_found,
     ids::{ObjectId, TicketId},
+    live::WATCH_LIFE_S,
     recall::{objects::TicketSummary, progress},
     space::Tx,
     states::Stage,
     store::{
         Time,
-        audit::Actor,
         diffs::{self, Diff},
         overview::{self, Moment},
         replicas,
@@ -108,16 +108,27 @@ pub async fn activity(State(brain): App, Person(caller): Person, Id(id): Id<Tick
 pub struct Changes {
     /// Null until the ticket has delivered.
     pub diff: Option<Diff>,
+    /// The whole branch with its uncommitted changes, if the workspace holds more than was pushed. Asking has it
+    /// fetched from the machine, so it comes with a later request.
+    pub in_workspace: Option<String>,
 }
 
 pub async fn diff(State(brain): App, Person(caller): Person, Id(id): Id<TicketId>) -> Answer<Changes> {
     caller.at(&brain, ObjectId::Ticket(id)).await?;
-    Ok(Json(Changes { diff: diffs::get(&mut *brain.db.conn().await?, id).await? }))
+    let mut conn = brain.db.conn().await?;
+    let stage = tickets::get(&mut conn, id).await?.ok_or_else(|| not_found(id))?.stage;
+    let mut in_workspace = None;
+    if !stage.has_ended() || stage == Stage::Blocked {
+        watches::renew(&mut conn, id, WATCH_LIFE_S).await?;
+        in_workspace = watches::ask_for_diff(&mut conn, id).await?;
+    }
+    Ok(Json(Changes { diff: diffs::get(&mut conn, id).await?, in_workspace }))
 }
 
-/// A transaction in the ticket's space, the ticket, and the person who acts on it.
-async fn take_up(brain: &Brain, caller: &Caller, id: TicketId) -> Result<(Tx, Ticket, String), Failure> {
-    let (mut tx, person) = caller.clone().at(brain, ObjectId::Ticket(id)).await?.begin(brain).await?;
+/// Moves the caller into the ticket's space. Returns a transaction there, the ticket, and the person who acts on it.
+async fn take_up(brain: &Brain, caller: &mut Caller, id: TicketId) -> Result<(Tx, Ticket, String), Failure> {
+    *caller = caller.clone().at(brain, ObjectId::Ticket(id)).await?;
+    let (mut tx, person) = caller.begin(brain).await?;
     let ticket = tx.ticket(id).await?;
     Ok((tx, ticket, person))
 }
@@ -132,11 +143,11 @@ pub struct FollowUp {
 
 pub async fn tell(
     State(brain): App,
-    Person(caller): Person,
+    Person(mut caller): Person,
     Id(id): Id<TicketId>,
     Body(said): Body<FollowUp>,
 ) -> Result<Accepted<Receipt>, Failure> {
-    let (mut tx, ticket, _) = take_up(&brain, &caller, id).await?;
+    let (mut tx, ticket, _) = take_up(&brain, &mut caller, id).await?;
     let receipt = orders::tell(&mut tx, &ticket, caller.speaker(), &said.text, said.key.as_deref()).await?;
     tx.commit().await?;
     Ok(Accepted(receipt))
@@ -144,10 +155,10 @@ pub async fn tell(
 
 pub async fn go_on(
     State(brain): App,
-    Person(caller): Person,
+    Person(mut caller): Person,
     Id(id): Id<TicketId>,
 ) -> Result<Accepted<Receipt>, Failure> {
-    let (mut tx, ticket, _) = take_up(&brain, &caller, id).await?;
+    let (mut tx, ticket, _) = take_up(&brain, &mut caller, id).await?;
     if ticket.stage != Stage::Parked {
         return Err(bad_request(format!("{id} is not parked: it is {}", ticket.stage)));
     }
@@ -158,10 +169,10 @@ pub async fn go_on(
 
 pub async fn retry(
     State(brain): App,
-    Person(caller): Person,
+    Person(mut caller): Person,
     Id(id): Id<TicketId>,
 ) -> Result<Accepted<Receipt>, Failure> {
-    let (mut tx, ticket, _) = take_up(&brain, &caller, id).await?;
+    let (mut tx, ticket, _) = take_up(&brain, &mut caller, id).await?;
     let receipt = orders::retry(&mut tx, &ticket, caller.speaker()).await?;
     overview::dismiss(&mut tx, id).await?;
     tx.commit().await?;
@@ -169,18 +180,18 @@ pub async fn retry(
 }
 
 /// Stopping a stopped ticket changes nothing.
-pub async fn stop(State(brain): App, Person(caller): Person, Id(id): Id<TicketId>) -> Answer<TicketSummary> {
-    let (mut tx, mut ticket, person) = take_up(&brain, &caller, id).await?;
+pub async fn stop(State(brain): App, Person(mut caller): Person, Id(id): Id<TicketId>) -> Answer<TicketSummary> {
+    let (mut tx, mut ticket, person) = take_up(&brain, &mut caller, id).await?;
     if ticket.stage != Stage::Stopped {
         ticket::stop(&mut tx, &mut ticket, &person).await?;
-        Actor { name: &caller.name, space: Some(ticket.space) }.did(&mut tx, "ticket.stopped", id, "").await?;
+        caller.actor().did(&mut tx, "ticket.stopped", id, "").await?;
     }
     tx.commit().await?;
     Ok(Json((&ticket).into()))
 }
 
-pub async fn dismiss(State(brain): App, Person(caller): Person, Id(id): Id<TicketId>) -> Answer<TicketSummary> {
-    let (mut tx, ticket, person) = take_up(&brain, &caller, id).await?;
+pub async fn dismiss(State(brain): App, Person(mut caller): Person, Id(id): Id<TicketId>) -> Answer<TicketSummary> {
+    let (mut tx, ticket, person) = take_up(&brain, &mut caller, id).await?;
     caller.editor(&person).may_change(id, ticket.mandate.person.as_deref())?;
     if !ticket.stage.has_ended() {
         return Err(bad_request(format!("{id} has not ended: answer it, or stop it")));

@@ -23,7 +23,7 @@ use crate::{
 /// The pause between looks grows from the first to the second while nothing changes.
 const BUSY: Duration = Duration::from_millis(250);
 const IDLE: Duration = Duration::from_millis(1500);
-const WATCH_LIFE_S: f64 = 10.0;
+pub const WATCH_LIFE_S: f64 = 10.0;
 pub const STREAMS_PER_PERSON: usize = 32;
 
 type Subject = (SpaceId, Option<TicketId>);

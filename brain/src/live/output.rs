@@ -1,5 +1,5 @@
 //! Only the replica with a machine's socket can ask it anything, so that one copies the output of watched tickets'
-//! running commands into the database, from which any replica shows it.
+//! running commands, and their diffs, into the database, from which any replica shows them.
 
 use std::{
     sync::{
@@ -12,6 +12,7 @@ use std::{
 use futures_util::{StreamExt, stream};
 use manyhands_protocol::{
     action::{Action, Outcome, Page},
+    limits::PATCH_BYTES,
     message::OpId,
 };
 use serde_json::Value;
@@ -21,6 +22,7 @@ use crate::{
     brain::Brain,
     error::Result,
     ids::{JobId, SessionId},
+    mask::mask,
     session::log::Entry,
     store::{
         Conn, jobs, sessions,
@@ -36,6 +38,8 @@ const TICKETS_AT_ONCE: usize = 4;
 const WHILE_WATCHED: Duration = Duration::from_millis(400);
 const OTHERWISE: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(3);
+const DIFF_PATIENCE: Duration = Duration::from_secs(25);
+const BETWEEN_DIFFS_S: f64 = 2.0;
 
 pub async fn run(brain: Arc<Brain>) {
     loop {
@@ -53,7 +57,7 @@ pub async fn run(brain: Arc<Brain>) {
     }
 }
 
-async fn copy(brain: &Brain, watched: &Watched) -> Result<()> {
+async fn copy(brain: &Arc<Brain>, watched: &Watched) -> Result<()> {
     let mut conn = brain.db.conn().await?;
     let jobs = jobs::running(&mut conn, watched.ticket).await?;
     let mut commands = Vec::from_iter(jobs.into_iter().map(|job| (job.id, job.command)));
@@ -71,7 +75,23 @@ async fn copy(brain: &Brain, watched: &Watched) -> Result<()> {
         let command = Text::from(clip(&command, 1000).into_owned()).into();
         tails.push(Tail { job, command, text, bytes: last.total });
     }
-    Ok(watches::set_output(&mut *brain.db.conn().await?, watched.ticket, &tails).await?)
+    let mut conn = brain.db.conn().await?;
+    watches::set_output(&mut conn, watched.ticket, &tails).await?;
+    if let Some(step) = watched.diff_step {
+        // A large repository takes its time, which must hold up no output and pile up no requests.
+        watches::set_diff(&mut conn, watched.ticket, None, DIFF_PATIENCE.as_secs_f64()).await?;
+        tokio::spawn(copy_diff(brain.clone(), watched.clone(), step));
+    }
+    Ok(())
+}
+
+async fn copy_diff(brain: Arc<Brain>, watched: Watched, step: i64) -> Result<()> {
+    let diff = match ask(&brain, &watched, Action::Diff, DIFF_PATIENCE).await {
+        Some(Outcome::Content(diff)) => Some(Text::from(mask(&clip(&diff.text, 2 * PATCH_BYTES)).into_owned())),
+        _ => None,
+    };
+    let taken = diff.as_deref().map(|diff| (diff, step));
+    Ok(watches::set_diff(&mut *brain.db.conn().await?, watched.ticket, taken, BETWEEN_DIFFS_S).await?)
 }
 
 /// The command whose result a session is waiting for.
@@ -92,12 +112,16 @@ async fn open_command(conn: &mut Conn, session: SessionId) -> Result<Option<(Job
 }
 
 async fn page(brain: &Brain, watched: &Watched, job: JobId, offset: u64) -> Option<Page> {
+    match ask(brain, watched, Action::Output { job: job.0 as u64, offset }, PATIENCE).await? {
+        Outcome::Page(page) => Some(page),
+        _ => None,
+    }
+}
+
+async fn ask(brain: &Brain, watched: &Watched, action: Action, patience: Duration) -> Option<Outcome> {
     // A read is not journalled, so its number only has to differ from those of the ticket's own operations.
     static NUMBERS: AtomicU64 = AtomicU64::new(1 << 62);
     let op = OpId { workspace: watched.workspace, seq: NUMBERS.fetch_add(1, Ordering::Relaxed) };
     let link = brain.links.get(watched.machine)?;
-    match timeout(PATIENCE, link.run(op, Action::Output { job: job.0 as u64, offset }, false, false)).await {
-        Ok(Some(Outcome::Page(page))) => Some(page),
-        _ => None,
-    }
+    timeout(patience, link.run(op, action, false, false)).await.ok()?
 }

@@ -8,7 +8,11 @@ use crate::{
     brain::Brain,
     error::Result,
     states::{Enrollment, IncidentKind},
-    store::{self, Conn, ledgers, overview::Counts, replicas, sources},
+    store::{
+        self, Conn, ledgers,
+        overview::{self, Counts},
+        replicas, sources,
+    },
 };
 
 const MOST_MACHINES_NAMED: usize = 5;
@@ -23,6 +27,10 @@ pub struct Fault {
     pub detail: String,
     /// The panel's page with more on it.
     pub page: Option<&'static str>,
+}
+
+fn counted(number: i64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 pub async fn find(brain: &Brain, conn: &mut Conn, who: &Onlooker<'_>, counts: &Counts) -> Result<Vec<Fault>> {
@@ -43,7 +51,7 @@ pub async fn find(brain: &Brain, conn: &mut Conn, who: &Onlooker<'_>, counts: &C
         add("budget", "Today's budget is used up", detail, Some("/usage"));
     }
     if counts.undecided_today > 0 {
-        let what = format!("{} message(s) went undecided in the last day", counts.undecided_today);
+        let what = format!("{} went undecided in the last day", counted(counts.undecided_today, "message"));
         add("undecided", &what, "The model did not deal with them.", Some("/eval?outcome=undecided"));
     }
     // A laptop that sleeps is a fault only while work waits for it.
@@ -51,7 +59,7 @@ pub async fn find(brain: &Brain, conn: &mut Conn, who: &Onlooker<'_>, counts: &C
         Some(match &machine.unavailable {
             Some(why) if machine.online => (format!("{} takes no work", machine.name), why.clone()),
             _ if !machine.online && machine.load > 0 => {
-                (format!("{} is offline", machine.name), format!("{} ticket(s) wait for it.", machine.load))
+                (format!("{} is offline", machine.name), format!("It holds up {}.", counted(machine.load, "ticket")))
             }
             _ => return None,
         })
@@ -63,18 +71,20 @@ pub async fn find(brain: &Brain, conn: &mut Conn, who: &Onlooker<'_>, counts: &C
         return Ok(faults);
     }
     // The provider and the sources have their own lines.
-    for incident in store::incidents::list(conn, true, i64::MAX, MOST_INCIDENTS_NAMED).await? {
-        if !matches!(incident.kind, IncidentKind::ProviderFailing | IncidentKind::SourceFailing) {
-            add(incident.kind.as_str(), &incident.summary, "`brain incidents` has the evidence.", None);
+    let only = (!who.is_unscoped).then_some(who.space);
+    for (kind, summary) in overview::open_incidents(conn, only, MOST_INCIDENTS_NAMED).await? {
+        if !matches!(kind, IncidentKind::ProviderFailing | IncidentKind::SourceFailing) {
+            let command = if who.is_unscoped { "brain incidents" } else { "brain why ID" };
+            add(kind.as_str(), &summary, &format!("`{command}` has the evidence."), None);
         }
     }
-    for source in brain.sources.iter() {
+    for source in brain.sources.iter().filter(|_| who.is_unscoped) {
         for fault in sources::faults(conn, source.name).await? {
             add("source", &format!("{} fails at {}", source.name, fault.part), &fault.error, Some("/sources"));
         }
     }
     if counts.failed_posts > 0 {
-        let what = format!("{} post(s) could not be sent", counts.failed_posts);
+        let what = format!("{} could not be sent", counted(counts.failed_posts, "post"));
         add("posts", &what, "Nobody has seen them.", Some("/sources"));
     }
     Ok(faults)

@@ -31,6 +31,7 @@ pub struct Onlooker<'a> {
     pub space: SpaceId,
     pub account: &'a str,
     pub is_operator: bool,
+    pub is_unscoped: bool,
     pub policy: &'a Policy,
     /// Those that they may see.
     pub machines: &'a [Machine],

@@ -89,7 +89,7 @@ impl Page {
     ) -> Result<Frame, Failure> {
         Ok(Frame {
             me: people::me(self.app(), self.person()).await?.0,
-            is_at_home: self.caller.member_of.first() == Some(&self.caller.space),
+            is_at_home: self.caller.scope.home() == Some(self.caller.space),
             csrf_token: self.caller.csrf_token().unwrap_or_default(),
             public_url: self.brain.url.to_string(),
             uri: self.uri.clone(),

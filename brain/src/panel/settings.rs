@@ -19,7 +19,7 @@ use crate::{
         texts::{Draft, History},
     },
     policy::{Access, Mode, replay::Replay},
-    states::{Disposition, TokenRole},
+    states::Disposition,
     store::replicas,
     texts::{Kind, Version},
 };
@@ -108,13 +108,16 @@ pub async fn machines(page: Page) -> Shown {
     render(MachinesPage { frame: page.frame("machines", "Machines", "health steps settings").await?, it, paused })
 }
 
-page!(SourcesPage, "sources.html", it: Sources, failed: FailedPosts, filtered: Decisions);
+page!(SourcesPage, "sources.html", it: Option<Sources>, failed: FailedPosts, filtered: Decisions);
 
 pub async fn sources(page: Page) -> Shown {
     let (latest, filtered) = (Paging { before: None, limit: Some(10) }, Some(Disposition::Filtered));
     let filtered = Query(http::policy::Which { outcome: filtered });
     render(SourcesPage {
-        it: http::sources::health(page.app(), page.operator()?).await?.0,
+        it: match page.caller.clone().unscoped() {
+            Ok(operator) => Some(http::sources::health(page.app(), operator).await?.0),
+            Err(_) => None,
+        },
         failed: http::sources::failed_posts(page.app(), page.operator()?, page.paging(20)?).await?.0,
         filtered: http::policy::decisions(page.app(), page.person(), Query(latest), filtered).await?.0,
         frame: page.frame("sources", "Sources", "health messages settings").await?,

@@ -106,8 +106,7 @@ pub async fn finish(
             format!("your account is linked to nobody here. An operator can run `brain people link NAME {account}`");
         return Err(Error::Forbidden(why).into());
     };
-    let cookie =
-        welcome(&brain, &mut db, &SignIn { name, only_space: None }, &format!("with {}", provider.label)).await?;
+    let cookie = welcome(&brain, &mut db, &SignIn::of(name), &format!("with {}", provider.label)).await?;
     db.commit().await?;
     let next = String::from_utf8(hex::decode(next).unwrap_or_default()).unwrap_or_default();
     Ok((cookie, Redirect::to(local(&next))).into_response())

@@ -16,7 +16,7 @@ use crate::{
         self, Failure,
         extract::{Id, Paging, Query},
         overview::{Found, Words},
-        tickets::{Activity, Tickets, Timeline},
+        tickets::{Activity, Changes, Tickets, Timeline},
     },
     ids::{ObjectId, TicketId},
     overview::Overview,
@@ -26,7 +26,7 @@ use crate::{
         transcript::Said,
     },
     states::Stage,
-    store::{diffs::Diff, posts::Post},
+    store::posts::Post,
     ticket::delivery,
     usage::Report,
 };
@@ -90,7 +90,7 @@ struct TicketPage {
     now: Activity,
     timeline: Option<Timeline>,
     transcript: Option<SessionView>,
-    diff: Option<Diff>,
+    changes: Option<Changes>,
 }
 
 impl TicketPage {
@@ -116,7 +116,7 @@ pub async fn ticket(page: Page) -> Shown {
         }
         _ => None,
     };
-    let (mut transcript, mut timeline, mut diff) = (None, None, None);
+    let (mut transcript, mut timeline, mut changes) = (None, None, None);
     if let Some(steps) = steps
         && let Object::Session(session) = look_up(&page, ObjectId::Session(it.summary.session), steps).await?
     {
@@ -126,13 +126,13 @@ pub async fn ticket(page: Page) -> Shown {
         Tab::Timeline => {
             timeline = Some(http::tickets::timeline(page.app(), page.person(), Id(id), page.paging(ROWS)?).await?.0)
         }
-        Tab::Changes => diff = http::tickets::diff(page.app(), page.person(), Id(id)).await?.0.diff,
+        Tab::Changes => changes = Some(http::tickets::diff(page.app(), page.person(), Id(id)).await?.0),
         Tab::Transcript => {}
     }
     let now = http::tickets::activity(page.app(), page.person(), Id(id)).await?.0;
     let topics = if tab == Tab::Changes { "tickets transcript" } else { "tickets messages health transcript" };
     let frame = page.frame("tickets", format!("{id} {}", it.summary.result.title), topics).await?;
-    render(TicketPage { frame, it, tab, now, timeline, transcript, diff })
+    render(TicketPage { frame, it, tab, now, timeline, transcript, changes })
 }
 
 fn result_class(failed: &bool) -> &'static str {

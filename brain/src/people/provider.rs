@@ -12,7 +12,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use url::{Url, form_urlencoded};
 
-use super::sign_in::derived;
+use super::{id_token, sign_in::derived};
 use crate::{
     net,
     source::{Settings, http},
@@ -23,7 +23,6 @@ pub const OIDC: &str = "oidc";
 pub const GITHUB: &str = "github";
 
 const DEADLINE: Duration = Duration::from_secs(15);
-const CLOCK_SKEW_S: f64 = 60.0;
 
 pub struct Provider {
     pub name: &'static str,
@@ -43,6 +42,7 @@ struct Endpoints {
     authorization_endpoint: Url,
     token_endpoint: Url,
     userinfo_endpoint: Option<Url>,
+    jwks_uri: Option<Url>,
     token_endpoint_auth_methods_supported: Option<Vec<String>>,
 }
 
@@ -137,6 +137,7 @@ impl Provider {
                 authorization_endpoint: under(&self.site, "login/oauth/authorize")?,
                 token_endpoint: under(&self.site, "login/oauth/access_token")?,
                 userinfo_endpoint: Some(under(api, "user")?),
+                jwks_uri: None,
                 token_endpoint_auth_methods_supported: Some(vec!["client_secret_post".into()]),
             });
         }
@@ -186,7 +187,7 @@ impl Provider {
             let (id, login) = user["id"].as_u64().zip(user["login"].as_str()).context("it named no user")?;
             return Ok(Vouched { subject: format!("{} {id}", endpoints.issuer), accounts: vec![login.to_lowercase()] });
         }
-        let mut claims = self.claims(&tokens, &endpoints.issuer, verifier)?;
+        let mut claims = self.claims(&tokens, &endpoints, verifier).await?;
         let subject = claims["sub"].as_str().context("its ID token has no subject")?.to_owned();
         if claims["email"].is_null() && endpoints.userinfo_endpoint.is_some() {
             claims = user().await?;
@@ -218,21 +219,17 @@ impl Provider {
         self.fetch(endpoints.token_endpoint.clone(), request).await
     }
 
-    /// The token came straight from the issuer over TLS, which OpenID Connect lets stand in for its signature.
-    fn claims(&self, tokens: &Value, issuer: &str, verifier: &str) -> Result<Value> {
-        let payload = tokens["id_token"].as_str().and_then(|token| token.split('.').nth(1));
-        let bytes = payload.and_then(|payload| URL_SAFE_NO_PAD.decode(payload).ok()).context("it sent no ID token")?;
-        let claims: Value = serde_json::from_slice(&bytes).context("its ID token cannot be read")?;
-        let is_us = |client: &Value| *client == *self.client_id;
-        let is_ours = match claims["aud"].as_array() {
-            Some(all) => all.iter().any(is_us) && (all.len() == 1 || is_us(&claims["azp"])),
-            None => is_us(&claims["aud"]),
+    /// The keys are fetched each time, since sign-ins are rare and issuers replace them.
+    async fn claims(&self, tokens: &Value, endpoints: &Endpoints, verifier: &str) -> Result<Value> {
+        let url = endpoints.jwks_uri.clone().context("it does not say where its keys are")?;
+        let published: Value = self.fetch(url, |client, url| client.get(url)).await?;
+        let expected = id_token::Expected {
+            issuer: &endpoints.issuer,
+            client_id: &self.client_id,
+            client_secret: &self.client_secret,
+            nonce: &derived("nonce", verifier),
+            keys: published["keys"].as_array().map_or(&[], Vec::as_slice),
         };
-        let now = chrono::Utc::now().timestamp() as f64;
-        ensure!(claims["iss"] == issuer, "its ID token is from another issuer");
-        ensure!(is_ours, "its ID token is for another client");
-        ensure!(claims["exp"].as_f64().is_some_and(|end| end + CLOCK_SKEW_S > now), "its ID token has expired");
-        ensure!(claims["nonce"] == derived("nonce", verifier), "its ID token is for another sign-in");
-        Ok(claims)
+        id_token::claims(tokens["id_token"].as_str().context("it sent no ID token")?, &expected)
     }
 }

@@ -5,16 +5,15 @@ use std::time::Duration;
 use manyhands_protocol::address::BrainUrl;
 use sha2::{Digest, Sha256};
 
+use super::Scope;
 use crate::{
     error::{Result, not_found},
-    ids::SpaceId,
     states::TokenRole,
     store::{
         Conn,
         audit::Actor,
         people,
         sign_ins::{self, SignIn},
-        tokens::Holder,
     },
 };
 
@@ -57,15 +56,10 @@ pub async fn end(conn: &mut Conn, secret: &str) -> Result<()> {
     Ok(sign_ins::take(conn, &Sha256::digest(secret), false).await.map(drop)?)
 }
 
-/// Who a browser is, in their first space, and all the spaces that they are a member of.
-pub async fn holder(conn: &mut Conn, secret: &str) -> Result<Option<(Holder, Vec<SpaceId>)>> {
-    let Some(SignIn { name, only_space }) = sign_ins::browser(conn, &Sha256::digest(secret)).await? else {
-        return Ok(None);
-    };
-    let mut grants = people::grants(conn, Some(&name)).await?;
-    grants.retain(|grant| only_space.is_none_or(|only| only == grant.space));
-    let is_operator = only_space.is_none() && grants.iter().any(|grant| grant.role == TokenRole::Operator);
-    let role = if is_operator { TokenRole::Operator } else { TokenRole::Member };
-    let spaces = Vec::from_iter(grants.iter().map(|grant| grant.space));
-    Ok(spaces.first().copied().map(|space| (Holder { name, role, space }, spaces)))
+/// Who a browser is, and in which spaces.
+pub async fn holder(conn: &mut Conn, secret: &str) -> Result<Option<(String, Scope)>> {
+    let Some(who) = sign_ins::browser(conn, &Sha256::digest(secret)).await? else { return Ok(None) };
+    let scope = Scope::of(&people::grants(conn, Some(&who.name)).await?);
+    let most = if who.only_member { TokenRole::Member } else { TokenRole::Operator };
+    Ok(Some((who.name, who.only_space.map_or(scope.clone(), |space| scope.narrowed(space, most)))))
 }

@@ -290,6 +290,26 @@ impl Policy {
         [self.repos.as_ref(), own].into_iter().flatten().all(|list| list.iter().any(|listed| listed.is(repo)))
     }
 
+    /// The first thing that all spaces share, and that this Policy claims and `old` does not. An account counts, since
+    /// it leads to its person's own machines.
+    pub fn claim_beyond(&self, old: &Self) -> Option<String> {
+        let repo = match &self.repos {
+            None => old.repos.as_ref().map(|_| "every repository, by leaving out `repos`".into()),
+            Some(all) => all.iter().find(|it| !old.permits(None, it)).map(|it| format!("the repository `{}`", &**it)),
+        };
+        let account = self.people.iter().find_map(|person| {
+            let is_new = |(source, account): &(&str, &str)| old.account_of(person.name(), source) != Some(account);
+            let (source, account) = person.accounts().find(is_new)?;
+            Some(format!("the {source} account `{account}` to {}", person.name()))
+        });
+        let place = self.rules.iter().find_map(|rule| {
+            let is_same = |known: &Rule| known.source == rule.source && known.report_to == rule.report_to;
+            let place = rule.report_to.as_ref().filter(|_| !old.rules.iter().any(is_same))?;
+            Some(format!("`{place}` as a place to report to"))
+        });
+        repo.or(account).or(place)
+    }
+
     pub fn word_cap(&self) -> usize {
         self.attention.words.get().into()
     }

@@ -36,7 +36,7 @@ pub enum Object {
     Result(TicketResult),
     Session(SessionView),
     Machine(Machine),
-    /// All that anyone but an operator sees of a machine, whose repositories may be another space's.
+    /// All that anyone but an unscoped operator sees of a machine, whose repositories may be another space's.
     MachineOutline {
         id: MachineId,
         name: String,

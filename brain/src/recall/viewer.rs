@@ -13,7 +13,9 @@ use crate::{
 };
 
 pub enum Viewer<'a> {
+    /// Of the whole brain.
     Operator,
+    /// Any other person.
     Member(SpaceId),
     Router(SpaceId),
     Worker(&'a Ticket),

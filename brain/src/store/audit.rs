@@ -45,17 +45,17 @@ pub struct Record {
     pub detail: String,
 }
 
-/// The space's records and those that concern every space, newest first.
-pub async fn list(conn: &mut Conn, space: SpaceId, before: i64, limit: i64) -> Result<Vec<Record>> {
+/// The space's records, newest first. `with_shared` adds those that concern every space.
+pub async fn list(conn: &mut Conn, space: SpaceId, with_shared: bool, before: i64, limit: i64) -> Result<Vec<Record>> {
     query_as!(
         Record,
         r#"SELECT a.id AS "id!", at AS "at!", actor AS "actor!", action AS "action!", subject AS "subject!",
                   detail AS "detail!"
-           FROM unnest(ARRAY[0, $1::bigint]) AS scope, LATERAL (
+           FROM unnest($1::bigint[]) AS scope, LATERAL (
                SELECT * FROM audit WHERE coalesce(space_id, 0) >= scope AND (coalesce(space_id, 0), id) < (scope, $2)
                ORDER BY coalesce(space_id, 0) DESC, id DESC LIMIT $3) a
            ORDER BY a.id DESC LIMIT $3"#,
-        space.0,
+        &[space.0, 0][..1 + usize::from(with_shared)],
         before,
         limit
     )

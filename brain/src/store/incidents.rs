@@ -140,7 +140,11 @@ async fn get_all(conn: &mut Conn, ids: &[i64]) -> Result<Vec<Incident>> {
 /// The newest `limit` below `before`.
 pub async fn list(conn: &mut Conn, only_open: bool, before: i64, limit: i64) -> Result<Vec<Incident>> {
     let ids = query_scalar!(
-        "SELECT id FROM incidents WHERE (cleared_at IS NULL OR NOT $1) AND id < $2 ORDER BY id DESC LIMIT $3",
+        // The open ones are few and have their own index, which an order by `id` would pass over.
+        r#"WITH open AS MATERIALIZED (SELECT id FROM incidents WHERE cleared_at IS NULL)
+           SELECT id AS "id!" FROM open WHERE $1 AND id < $2
+           UNION ALL (SELECT id FROM incidents WHERE NOT $1 AND id < $2 ORDER BY id DESC LIMIT $3)
+           ORDER BY 1 DESC LIMIT $3"#,
         only_open,
         before,
         limit

@@ -5,7 +5,7 @@ use sqlx::{Result, query, query_as, query_scalar};
 use super::{Conn, Time};
 use crate::{
     ids::{ObjectId, SpaceId, ThreadId, TicketId, TriggerId},
-    states::Stage,
+    states::{IncidentKind, Stage},
 };
 
 /// The tickets of these people that wait for a look: reviews last, and otherwise the latest first. The empty name
@@ -96,6 +96,27 @@ pub async fn counts(conn: &mut Conn, space: SpaceId) -> Result<Counts> {
     )
     .fetch_one(conn)
     .await
+}
+
+/// The kind and summary of the newest that last: all, or those about one space's sessions and tickets.
+pub async fn open_incidents(conn: &mut Conn, only: Option<SpaceId>, limit: i64) -> Result<Vec<(IncidentKind, String)>> {
+    query!(
+        "SELECT kind, summary FROM incidents
+         WHERE cleared_at IS NULL AND ($1::bigint IS NULL OR $1 = coalesce(
+             (SELECT space_id FROM sessions WHERE id = session_id), (SELECT space_id FROM tickets WHERE id = ticket_id)))
+         ORDER BY opened_at DESC, id DESC LIMIT $2",
+        only.map(i64::from),
+        limit
+    )
+    .map(|row| (row.kind, row.summary))
+    .fetch_all(conn)
+    .await
+}
+
+pub async fn space_of_post(conn: &mut Conn, id: i64) -> Result<Option<SpaceId>> {
+    query_scalar!("SELECT space_id FROM threads WHERE id = (SELECT thread_id FROM posts WHERE id = $1)", id)
+        .fetch_optional(conn)
+        .await
 }
 
 /// None for a machine, which serves every space.

@@ -5,18 +5,26 @@ use sqlx::{Result, query, query_as, query_scalar};
 use super::Conn;
 use crate::{ids::SpaceId, states::TokenRole};
 
-/// An operator stays one until they are added as a member, which leaves them that space and any others.
-pub async fn put(conn: &mut Conn, name: &str, space: SpaceId, role: TokenRole) -> Result<()> {
+/// Somebody who stops being an operator of the whole brain stays a member where they were added as one.
+pub async fn put(conn: &mut Conn, name: &str, space: SpaceId, role: TokenRole, unscoped: bool) -> Result<()> {
     query!(
-        "WITH others AS (UPDATE people SET role = $3 WHERE name = $1 AND space_id <> $2 AND $3 = 'member')
-         INSERT INTO people VALUES ($1, $2, $3) ON CONFLICT (name, space_id) DO UPDATE SET role = $3",
+        "WITH others AS (UPDATE people SET role = 'member', unscoped = false
+                         WHERE name = $1 AND space_id <> $2 AND unscoped AND NOT $4)
+         INSERT INTO people VALUES ($1, $2, $3, $4)
+         ON CONFLICT (name, space_id) DO UPDATE SET role = $3, unscoped = $4",
         name,
         space.0,
-        role.as_str()
+        role.as_str(),
+        unscoped
     )
     .execute(conn)
     .await
     .map(drop)
+}
+
+/// The spaces that take this one's Policy.
+pub async fn followers(conn: &mut Conn, space: SpaceId) -> Result<Vec<SpaceId>> {
+    query_scalar!("SELECT id FROM spaces WHERE follows = $1", space.0).fetch_all(conn).await
 }
 
 pub struct Grant {
@@ -24,13 +32,15 @@ pub struct Grant {
     pub space: SpaceId,
     pub space_name: String,
     pub role: TokenRole,
+    pub unscoped: bool,
 }
 
 /// One person's, or everybody's.
 pub async fn grants(conn: &mut Conn, name: Option<&str>) -> Result<Vec<Grant>> {
     query_as!(
         Grant,
-        r#"SELECT g.name AS "name!", s.id AS space, s.name AS space_name, g.role AS "role!: _"
+        r#"SELECT g.name AS "name!", s.id AS space, s.name AS space_name, g.role AS "role!: _",
+                  g.unscoped AS "unscoped!"
            FROM grants g JOIN spaces s ON s.id = g.space_id WHERE $1::text IS NULL OR g.name = $1 ORDER BY g.name, s.id"#,
         name
     )
@@ -38,13 +48,15 @@ pub async fn grants(conn: &mut Conn, name: Option<&str>) -> Result<Vec<Grant>> {
     .await
 }
 
-/// Takes every way in from these names. Returns how many tokens they held.
-pub async fn delete(conn: &mut Conn, names: &[String]) -> Result<u64> {
+/// Takes from these names every way into one space, or into all. Returns how many tokens that ended.
+pub async fn delete(conn: &mut Conn, names: &[String], only: Option<SpaceId>) -> Result<u64> {
     let deleted = query!(
-        "WITH a AS (DELETE FROM people WHERE name = ANY($1)), b AS (DELETE FROM identities WHERE name = ANY($1)),
-              c AS (DELETE FROM sign_ins WHERE name = ANY($1))
-         DELETE FROM tokens WHERE name = ANY($1)",
-        names
+        "WITH a AS (DELETE FROM people WHERE name = ANY($1) AND ($2::bigint IS NULL OR space_id = $2 AND NOT unscoped)),
+              b AS (DELETE FROM identities WHERE name = ANY($1) AND $2 IS NULL),
+              c AS (DELETE FROM sign_ins WHERE name = ANY($1) AND ($2 IS NULL OR only_space = $2))
+         DELETE FROM tokens WHERE name = ANY($1) AND ($2 IS NULL OR space_id = $2 AND NOT unscoped)",
+        names,
+        only.map(i64::from)
     );
     Ok(deleted.execute(conn).await?.rows_affected())
 }

@@ -32,24 +32,32 @@ pub struct Tally {
 pub async fn since(conn: &mut Conn, space: SpaceId, first: NaiveDate) -> Result<Vec<(String, Tally)>> {
     query!(
         r#"WITH everything AS (
-               SELECT day, facet, name, finished, unfinished, seconds, messages, tokens, micros, input, cached
+               SELECT 'day' AS facet, to_char(day, 'YYYY-MM-DD') AS name, finished, unfinished, seconds, messages, tokens,
+                      micros, input, cached
                FROM usage WHERE space_id = $1 AND day >= $2
                UNION ALL
-               SELECT (clock() AT TIME ZONE 'UTC')::date, facet, coalesce(name, ''), 0, 0, 0, 0,
-                      spent_tokens - booked_tokens, spent_micros - booked_micros, spent_input - booked_input,
-                      spent_cached - booked_cached
+               SELECT a.facet, a.name, a.finished - b.finished, a.unfinished - b.unfinished, a.seconds - b.seconds,
+                      a.messages - b.messages, a.tokens - b.tokens, a.micros - b.micros, a.input - b.input,
+                      a.cached - b.cached
+               FROM usage_before a, LATERAL (
+                   SELECT * FROM usage_before WHERE (space_id, facet, name, day) >= ($1, a.facet, a.name, $2)
+                   ORDER BY space_id, facet, name, day LIMIT 1) b
+               WHERE a.space_id = $1 AND a.day = 'infinity' AND b.day < a.day
+               UNION ALL
+               SELECT facet, coalesce(name, ''), 0, 0, 0, 0, spent_tokens - booked_tokens, spent_micros - booked_micros,
+                      spent_input - booked_input, spent_cached - booked_cached
                FROM sessions s LEFT JOIN tickets t ON t.id = s.ticket_id,
-                    LATERAL (VALUES ('day', ''), ('person', t.person), ('repo', t.repo)) f (facet, name)
+                    LATERAL (VALUES ('day', to_char(clock() AT TIME ZONE 'UTC', 'YYYY-MM-DD')), ('person', t.person),
+                                    ('repo', t.repo)) f (facet, name)
                WHERE s.space_id = $1 AND runnable_at IS NOT NULL AND spent_tokens <> booked_tokens)
-           SELECT facet AS "facet!", CASE facet WHEN 'day' THEN to_char(day, 'YYYY-MM-DD') ELSE name END AS name,
-                  sum(finished)::bigint AS "finished!", sum(unfinished)::bigint AS "unfinished!",
+           SELECT facet AS "facet!", name, sum(finished)::bigint AS "finished!", sum(unfinished)::bigint AS "unfinished!",
                   sum(seconds)::float8 / nullif(sum(finished), 0)::float8 AS seconds_to_result,
                   sum(messages)::bigint AS "messages!",
                   sum(messages)::float8 / nullif(sum(finished), 0)::float8 AS messages_per_finished,
                   sum(tokens)::bigint AS "tokens!", sum(micros)::float8 / 1e6 AS "money!",
                   sum(cached)::float8 / nullif(sum(input), 0)::float8 AS cache_hit_rate
            FROM (SELECT * FROM everything
-                 UNION ALL SELECT day, 'total', name, finished, unfinished, seconds, messages, tokens, micros, input, cached
+                 UNION ALL SELECT 'total', '', finished, unfinished, seconds, messages, tokens, micros, input, cached
                            FROM everything WHERE facet = 'day') counted
            GROUP BY 1, 2 ORDER BY sum(tokens) DESC, 2"#,
         space.0,

@@ -29,8 +29,7 @@ pub async fn marks(conn: &mut Conn, space: SpaceId, ticket: Option<TicketId>) ->
                (SELECT string_agg((SELECT concat(min(trigger_id), '-', max(trigger_id)) FROM decisions
                                    WHERE space_id = $1 AND outcome = place), ' ')
                 FROM unnest('{received,with_router,with_assessor,with_worker}'::text[]) AS place),
-               (SELECT messages FROM usage
-                WHERE space_id = $1 AND day = (clock() AT TIME ZONE 'UTC')::date AND facet = 'day' AND name = ''),
+               (SELECT messages FROM usage WHERE space_id = $1 AND day = (clock() AT TIME ZONE 'UTC')::date),
                (SELECT count(*) FROM posts p JOIN threads h ON h.id = p.thread_id
                 WHERE sent_at IS NULL AND failed_at IS NULL AND h.space_id = $1)) AS "messages!",
            (SELECT concat(sum(id + epoch + spent_tokens)) FROM sessions
@@ -42,6 +41,7 @@ pub async fn marks(conn: &mut Conn, space: SpaceId, ticket: Option<TicketId>) ->
                (SELECT string_agg(name, ' ' ORDER BY name) FROM holds WHERE until > clock()),
                (SELECT sum(hashtext(error)) FROM source_faults),
                (SELECT sum(holder) FROM sources),
+               (SELECT sum(id + hashtext(summary)) FROM incidents WHERE cleared_at IS NULL),
                (SELECT max(id) FROM posts WHERE failed_at IS NOT NULL)) AS "health!",
            concat_ws(' ',
                (SELECT max(id) FROM audit WHERE coalesce(space_id, 0) = $1),
@@ -49,7 +49,7 @@ pub async fn marks(conn: &mut Conn, space: SpaceId, ticket: Option<TicketId>) ->
            concat_ws(' ',
                (SELECT sum(epoch + (SELECT coalesce(max(seq), 0) FROM entries WHERE session_id = s.id))
                 FROM sessions s WHERE ticket_id = $2),
-               (SELECT hashtext(output::text) FROM watches WHERE ticket_id = $2)) AS "transcript!""#,
+               (SELECT hashtext(output::text || diff) FROM watches WHERE ticket_id = $2)) AS "transcript!""#,
         space.0,
         ticket.map(i64::from)
     )
@@ -70,11 +70,11 @@ pub async fn changed(conn: &mut Conn, space: SpaceId, since: i64, limit: i64) ->
     .await
 }
 
-/// Writes nothing unless the ticket is working and its watch is half over.
+/// Writes nothing unless the ticket can go on and its watch is half over.
 pub async fn renew(conn: &mut Conn, ticket: TicketId, life_s: f64) -> Result<()> {
     query!(
         "INSERT INTO watches SELECT id, now() + make_interval(secs => $2) FROM tickets
-         WHERE id = $1 AND stage IN ('working', 'asking') AND NOT EXISTS (
+         WHERE id = $1 AND stage IN ('working', 'asking', 'parked', 'blocked') AND NOT EXISTS (
              SELECT FROM watches WHERE ticket_id = $1 AND until > now() + make_interval(secs => $2 / 2))
          ON CONFLICT (ticket_id) DO UPDATE SET until = excluded.until",
         ticket.0,
@@ -85,12 +85,15 @@ pub async fn renew(conn: &mut Conn, ticket: TicketId, life_s: f64) -> Result<()>
     .map(drop)
 }
 
+#[derive(Clone)]
 pub struct Watched {
     pub ticket: TicketId,
     pub machine: MachineId,
     pub workspace: WorkspaceId,
     /// Those that are in the middle of a step.
     pub sessions: Vec<SessionId>,
+    /// How far it has come, if a new diff is due for that.
+    pub diff_step: Option<i64>,
 }
 
 /// The watched tickets on the machines whose socket `replica` holds. Watches that have run out go, with their output.
@@ -100,7 +103,10 @@ pub async fn on(conn: &mut Conn, replica: ReplicaId) -> Result<Vec<Watched>> {
                SELECT ticket_id FROM watches WHERE until < now() FOR UPDATE SKIP LOCKED))
            SELECT a.ticket_id, a.machine_id, a.workspace AS "workspace: [u8; 16]",
                   ARRAY(SELECT id FROM sessions WHERE holder = $1 AND ticket_id = a.ticket_id ORDER BY id)
-                  AS "sessions!: Vec<SessionId>"
+                  AS "sessions!: Vec<SessionId>",
+                  CASE WHEN diff_after <= now() AND a.branch IS NOT NULL THEN nullif((
+                      SELECT sum((SELECT max(seq) FROM entries WHERE session_id = s.id))
+                      FROM sessions s WHERE ticket_id = a.ticket_id), diff_step) END AS diff_step
            FROM watches w JOIN assignments a USING (ticket_id) JOIN machines m ON m.id = a.machine_id
            WHERE w.until >= now() AND m.replica_id = $1"#,
         replica.0
@@ -110,6 +116,7 @@ pub async fn on(conn: &mut Conn, replica: ReplicaId) -> Result<Vec<Watched>> {
         machine: row.machine_id,
         workspace: WorkspaceId(row.workspace),
         sessions: row.sessions,
+        diff_step: row.diff_step,
     })
     .fetch_all(conn)
     .await
@@ -138,4 +145,30 @@ pub async fn output(conn: &mut Conn, ticket: TicketId) -> Result<Vec<Tail>> {
         ticket.0
     );
     Ok(found.fetch_optional(conn).await?.map(|output| output.0).unwrap_or_default())
+}
+
+/// The workspace's diff as last copied. From now on it is kept up to date, for as long as the ticket is watched.
+pub async fn ask_for_diff(conn: &mut Conn, ticket: TicketId) -> Result<Option<String>> {
+    query_scalar!(
+        "WITH asked AS (UPDATE watches SET diff_after = now() WHERE ticket_id = $1 AND diff_after IS NULL)
+         SELECT diff FROM watches WHERE ticket_id = $1 AND diff <> '' AND until >= now()",
+        ticket.0
+    )
+    .fetch_optional(conn)
+    .await
+}
+
+/// Without a diff and its step, it only puts off the next try.
+pub async fn set_diff(conn: &mut Conn, ticket: TicketId, taken: Option<(&str, i64)>, pause_s: f64) -> Result<()> {
+    query!(
+        "UPDATE watches SET diff = coalesce($2, diff), diff_step = coalesce($3, diff_step),
+                diff_after = now() + make_interval(secs => $4) WHERE ticket_id = $1",
+        ticket.0,
+        taken.map(|(diff, _)| diff),
+        taken.map(|(_, step)| step),
+        pause_s
+    )
+    .execute(conn)
+    .await
+    .map(drop)
 }

@@ -50,7 +50,7 @@ pub fn receive(daemon: &Rc<Daemon>, op: OpId, action: Action, again: bool) {
                 if let Some(digest) = digest {
                     daemon.admitted.borrow_mut().insert(op, digest);
                 }
-                workspace.begin(op.seq, !matches!(action, Action::Output { .. }));
+                workspace.begin(op.seq, !matches!(action, Action::Output { .. } | Action::Diff));
                 spawn_local(run(daemon.clone(), workspace, op, digest, action));
             }
         },
@@ -200,6 +200,7 @@ async fn perform(
             outcome.unwrap_or(Ok(Outcome::Unknown("The ticket was stopped while the tool ran.".into())))
         }
         Action::Output { job, offset } => jobs::page(daemon, workspace, job, offset),
+        Action::Diff => Box::pin(workspace::diff(daemon, workspace)).await.map(Outcome::Content),
         Action::Input { job, text } => {
             begin().await?;
             jobs::input(workspace, job, text).await

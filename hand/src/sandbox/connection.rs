@@ -234,12 +234,23 @@ impl Sandbox {
         seq: Option<u64>,
         limit: Duration,
     ) -> Result<(Exit, String)> {
+        self.run_keeping(SCRIPT_OUTPUT_BYTES, script, arguments, seq, limit).await
+    }
+
+    pub async fn run_keeping(
+        self: &Rc<Self>,
+        most_bytes: usize,
+        script: &str,
+        arguments: &[&str],
+        seq: Option<u64>,
+        limit: Duration,
+    ) -> Result<(Exit, String)> {
         let output = Rc::new(RefCell::new(Vec::new()));
         let (kept, refusals) = (output.clone(), self.watch_network());
         let sink = move |bytes: &[u8]| {
             let mut kept = kept.borrow_mut();
             kept.extend_from_slice(bytes);
-            let excess = kept.len().saturating_sub(SCRIPT_OUTPUT_BYTES);
+            let excess = kept.len().saturating_sub(most_bytes);
             if excess > 0 {
                 // From the start of a line, so that no word is left in part.
                 let cut = memchr::memchr(b'\n', &kept[excess..]).map_or(excess, |at| excess + at + 1);

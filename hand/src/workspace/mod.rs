@@ -2,6 +2,7 @@
 
 pub mod attach;
 pub mod cleanup;
+mod diff;
 pub mod jobs;
 mod lease;
 pub mod mcp;
@@ -21,6 +22,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+pub use diff::diff;
 pub use lease::{Lease, SCRIPT_DEADLINE};
 use manyhands_protocol::message::WorkspaceId;
 pub use open::open;

@@ -1,10 +1,10 @@
 //! Who may do what: roles, spaces, cookies and other sites' pages.
 
-use manyhands_tests::{World, model::steps, run, text, world::Response};
+use manyhands_tests::{World, model::steps, text, world::Response};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{OPERATORS_PAGES, PAGES, RULE, Visitor, assert_has, remark, roles, send};
+use super::{OPERATORS_PAGES, PAGES, RULE, Visitor, assert_has, remark, roles, send, token_in};
 
 /// Written out, so that a route cannot be opened to members, or added for them, unnoticed.
 const MEMBERS_MAY: &str = "
@@ -16,6 +16,11 @@ const MEMBERS_MAY: &str = "
     POST /api/me/sign-in-link, DELETE /api/sign-in, GET /api/memories, POST /api/memories, PUT /api/memories/{id},
     DELETE /api/memories/{id}, GET /api/schedules, DELETE /api/schedules/{id}, GET /api/machines,
     POST /api/tickets/{id}/move, GET /api/why/{id},";
+
+/// What no one space owns.
+const ONLY_UNSCOPED_MAY: &str = "
+    GET /api/incidents, PUT /api/people/{name}/accounts, POST /api/people/{name}/sign-in-link, POST /api/machines/approve,
+    POST /api/machines/revoke, POST /api/spaces, PUT /api/pause, GET /api/sources,";
 
 struct Route {
     name: String,
@@ -33,6 +38,7 @@ async fn routes(world: &World) -> Vec<Route> {
             "triggers" | "decisions" => "trg_1",
             "memories" => "mem_1",
             "schedules" => "sch_1",
+            "posts" => "1",
             "texts" => "policy",
             _ => "tkt_1",
         };
@@ -56,9 +62,13 @@ async fn status(request: reqwest::RequestBuilder) -> u16 {
 async fn every_route_refuses_the_wrong_role() {
     let world = World::builder().start().await;
     let (member, source) = (world.client_for("bo", "member").await, world.client_for("ci", "source").await);
+    let scoped = token_in(&world, "default", "cy", "operator").await;
     for Route { name, method, path, role } in routes(&world).await {
+        let for_unscoped = ONLY_UNSCOPED_MAY.contains(&format!(" {name},"));
+        assert_eq!(role == "unscoped operator", for_unscoped, "{name}");
+        assert_eq!(status(scoped.request(method.clone(), &path)).await == 403, for_unscoped, "{name}");
         let for_members = MEMBERS_MAY.contains(&format!(" {name},"));
-        assert_eq!(role == "operator", !for_members, "{name}");
+        assert_eq!(role == "operator", !for_members && !for_unscoped, "{name}");
         assert_eq!(status(world.anonymous(method.clone(), &path)).await, 401, "{name}");
         assert_eq!(status(member.request(method.clone(), &path)).await == 403, !for_members, "{name}");
         assert_eq!(status(source.request(method, &path)).await == 403, name != "POST /api/triggers", "{name}");
@@ -68,6 +78,7 @@ async fn every_route_refuses_the_wrong_role() {
         assert_has(answer.headers()["location"].to_str().unwrap(), "/sign-in?next=%2F");
         assert_has(answer.headers()["content-security-policy"].to_str().unwrap(), "default-src 'none'");
         assert_eq!(source.get(page).await.status, 403, "{page}");
+        assert_ne!(scoped.get(page).await.status, 403, "{page}");
         assert_eq!(member.get(page).await.status == 403, OPERATORS_PAGES.contains(&page), "{page}");
     }
     let draft = json!({"source": RULE, "since": "1d", "max_calls": 0});
@@ -86,29 +97,46 @@ async fn every_route_refuses_the_wrong_space() {
     world.post("/api/memories", json!({"text": format!("{SECRET} test"), "team": true})).await.expect(200);
     send(&world, Method::PUT, "/api/texts/worker-prompt", json!({"source": SECRET})).await.expect(200);
     world.cli(&["spaces", "create", "guests"]).await.ok();
-    let create = ["token", "create", "gus", "--role", "member", "--space", "guests"];
-    let guest = world.with_token(&run(&mut world.server_command(&create)).await.ok());
+    world.cli(&["people", "add", SECRET]).await.ok();
+    for change in [
+        "UPDATE posts SET sent_at = NULL, failed_at = now(), error = 'zebra'",
+        "INSERT INTO incidents (kind, subject, session_id, summary, evidence) VALUES ('looping', 'ses_2', 2, 'zebra', '')",
+        r#"INSERT INTO machines (fingerprint, name, state, repos, remotes)
+           VALUES ('a', 'shared', 'approved', '{zebra}', '{"zebra": "host/zebra"}'), ('b', 'zebra', 'pending', '{}', '{}')"#,
+    ] {
+        world.db.execute(change).await;
+    }
+    assert_has(world.get("/api/overview").await.expect(200)["faults"].take(), SECRET);
 
-    for Route { name, method, path, role } in routes(&world).await {
-        let body = if name.ends_with("/move") { json!({"machine": "mch_1"}) } else { json!({"text": "Hello"}) };
-        let ask = |path: &str| guest.request(method.clone(), path).json(&body);
-        assert_eq!(status(ask(&format!("{path}?space=default"))).await, 403, "{name}");
-        if name.contains("{id}") {
-            assert_eq!(status(ask(&path)).await, if role == "operator" { 403 } else { 404 }, "{name}");
-        } else if method == Method::GET && path != "/api/events" {
-            assert!(!guest.get(&format!("{path}?q=test")).await.body.to_string().contains(SECRET), "{name}");
+    for (holder, held) in [("gus", "member"), ("hal", "operator")] {
+        let guest = token_in(&world, "guests", holder, held).await;
+        for Route { name, method, path, role } in routes(&world).await {
+            let body = match path.rsplit('/').next().unwrap() {
+                "move" => json!({"machine": "mch_1"}),
+                "label" => json!({"right": true}),
+                "run" => json!({}),
+                _ => json!({"text": "Hello"}),
+            };
+            let ask = |path: &str| guest.request(method.clone(), path).json(&body);
+            assert_eq!(status(ask(&format!("{path}?space=default"))).await, 403, "{name}");
+            if name.contains("{id}") {
+                let refusal = if role == "operator" && held == "member" { 403 } else { 404 };
+                assert_eq!(status(ask(&path)).await, refusal, "{name}");
+            } else if method == Method::GET && path != "/api/events" {
+                assert!(!guest.get(&format!("{path}?q=test")).await.body.to_string().contains(SECRET), "{name}");
+            }
         }
-    }
-    guest.get("/api/events?ticket=tkt_1").await.expect(404);
-    for page in PAGES {
-        assert!(!text(&guest.get(page).await.body).contains(SECRET), "{page}");
-        let joint = if page.contains('?') { '&' } else { '?' };
-        guest.get(&format!("{page}{joint}space=default")).await.expect(403);
-    }
-    for id in ["tkt_1", "trg_1", "thr_1", "ses_1", "ses_2", "mem_1", "sch_1"] {
-        for path in [format!("/objects/{id}"), format!("/api/objects/{id}")] {
-            guest.get(&path).await.expect(404);
-            world.get(&path).await.expect(200);
+        guest.get("/api/events?ticket=tkt_1").await.expect(404);
+        for page in PAGES.into_iter().chain(["/objects/mch_1"]) {
+            assert!(!text(&guest.get(page).await.body).contains(SECRET), "{page}");
+            let joint = if page.contains('?') { '&' } else { '?' };
+            guest.get(&format!("{page}{joint}space=default")).await.expect(403);
+        }
+        for id in ["tkt_1", "trg_1", "thr_1", "ses_1", "ses_2", "mem_1", "sch_1"] {
+            for path in [format!("/objects/{id}"), format!("/api/objects/{id}")] {
+                guest.get(&path).await.expect(404);
+                world.get(&path).await.expect(200);
+            }
         }
     }
     assert_eq!(world.object("tkt_1").await["stage"], "waiting_for_machine");

@@ -82,6 +82,21 @@ async fn output_is_copied_only_while_somebody_watches_and_only_its_end() {
 }
 
 #[tokio::test]
+async fn an_incident_that_opens_or_clears_is_a_change_of_health() {
+    let world = World::builder().start().await;
+    let mut stream = Stream::open(&world, "", "").await;
+    stream.next("health").await.unwrap();
+    for (change, faults) in [
+        ("INSERT INTO incidents (kind, subject, summary, evidence) VALUES ('looping', 'ses_1', 'It repeats.', '')", 1),
+        ("UPDATE incidents SET cleared_at = now()", 0),
+    ] {
+        world.db.execute(change).await;
+        stream.next("health").await.unwrap();
+        assert_eq!(world.get("/api/overview").await.expect(200)["faults"].as_array().unwrap().len(), faults);
+    }
+}
+
+#[tokio::test]
 async fn one_person_can_hold_only_so_many_streams() {
     let world = World::builder().start().await;
     let mut streams = Vec::new();

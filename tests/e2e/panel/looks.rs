@@ -16,18 +16,16 @@ const PRICES: &str =
     "[prices.scripted-router]\ninput = 1\noutput = 4\n[prices.scripted-worker]\ninput = 3\noutput = 15";
 
 const EARLIER_DAYS: &str = "
-    INSERT INTO usage
-    SELECT 1, current_date - ago, facet, name, n, n / 5, n * (400 + ago * 37 % 300), n + n / 3, n * 410000, n * 520000,
-           n * 400000, n * (300000 + ago * 7919 % 70000)
-    FROM generate_series(1, 27) AS ago,
-         (VALUES ('day', '', 3), ('person', 'ada', 2), ('person', 'bo', 1), ('repo', 'calc', 3)) f (facet, name, share),
+    SELECT add_usage(1, ticket, n, n / 5, n * (400 + ago * 37 % 300), n + n / 3, n * 410000, n * 520000, n * 400000,
+                     n * (300000 + ago * 7919 % 70000), current_date - ago)
+    FROM generate_series(27, 1, -1) AS ago, (VALUES (1, 2), (5, 1)) f (ticket, share),
          LATERAL (SELECT share * (1 + ago * 13 % 7) AS n) size
-    WHERE ago % 7 <> 6";
+    WHERE ago % 7 <> 6 ORDER BY ago DESC";
 
 fn worker(request: &Request) -> Answer {
     let asked = |words| request.first_user_text().contains(words);
     let usage = Usage { input: 24_000, cache_read: 20_000, output: 400, ..Usage::default() };
-    let build = "for n in $(seq 14); do echo \"test parser::case_$n ... ok\"; done; sleep 600";
+    let build = "echo '# Run the cases in parallel.' >> test.sh\nfor n in $(seq 14); do echo \"test parser::case_$n ... ok\"; done; sleep 600";
     match request.replies {
         step if asked("failing") => fix_and_deliver().swap_remove(step),
         0 if asked("retry limit") => Answer::report(
@@ -78,7 +76,12 @@ async fn look_at(browser: &Browser, world: &World, state: &str, paths: &[&str]) 
         if *path == "/tickets/tkt_4" {
             browser.sees(".terminal", "case_14").await;
         }
-        for (size, width, height, is_dark) in [("wide", 1280, 860, false), ("narrow", 375, 1100, true)] {
+        if *path == "/tickets/tkt_4?tab=changes" {
+            browser.sees("#unpushed .add", "in parallel").await;
+        }
+        // Each size is seen in both light and dark, on different pages.
+        let is_odd = number % 2 == 1;
+        for (size, width, height, is_dark) in [("wide", 1280, 860, is_odd), ("narrow", 375, 1100, !is_odd)] {
             browser.resize(width, height, is_dark).await;
             let facts = "[document.documentElement.scrollWidth, document.querySelectorAll('h1').length,
                           [...document.querySelectorAll('input:not([type=hidden]), textarea, select')]
@@ -102,7 +105,13 @@ async fn every_page_fits_a_phone_and_a_desk_both_empty_and_full() {
 
     fill(&mut world).await;
     let session = format!("/objects/{}", text(&world.object("tkt_3").await["session"]));
-    let tickets = ["/tickets/tkt_1", "/tickets/tkt_1?tab=transcript", "/tickets/tkt_1?tab=changes", "/tickets/tkt_4"];
+    let tickets = [
+        "/tickets/tkt_1",
+        "/tickets/tkt_1?tab=transcript",
+        "/tickets/tkt_1?tab=changes",
+        "/tickets/tkt_4",
+        "/tickets/tkt_4?tab=changes",
+    ];
     let objects = ["/objects/trg_1", "/objects/thr_1", &session, "/objects/mch_1", "/objects/mem_1", "/objects/sch_1"];
     look_at(&browser, &world, "full", &[&PAGES[..], &tickets, &objects].concat()).await;
 
@@ -115,5 +124,5 @@ async fn every_page_fits_a_phone_and_a_desk_both_empty_and_full() {
     look_at(&browser, &world, "troubled", &["/", "/machines", "/sources"]).await;
     browser.sees("#failed", "channel_not_found").await;
     browser.open(world.public_url()).await;
-    super::assert_has(browser.sees("#faults", "All work is paused").await, "1 post(s) could not be sent");
+    super::assert_has(browser.sees("#faults", "All work is paused").await, "1 post could not be sent");
 }

@@ -8,13 +8,14 @@ mod orders;
 mod people;
 mod providers;
 mod schema;
+mod scopes;
 mod texts;
 mod usage;
 
 use manyhands_tests::{
     Browser, World,
     model::{Answer, Request, Role, default_router},
-    text,
+    run, text,
     world::{Client, Response},
 };
 use reqwest::{Method, RequestBuilder};
@@ -55,6 +56,11 @@ fn roles(worker: impl Fn(&Request) -> Answer + Send + Sync) -> impl Fn(&Request)
 
 async fn send(client: &Client, method: Method, path: &str, body: Value) -> Response {
     Response::to(client.request(method, path).json(&body)).await
+}
+
+async fn token_in(world: &World, space: &str, name: &str, role: &str) -> Client {
+    let create = ["token", "create", name, "--role", role, "--space", space];
+    world.with_token(&run(&mut world.server_command(&create)).await.ok())
 }
 
 /// Says something in a chat without meaning the agent, and returns its id once it has this outcome.
@@ -113,6 +119,10 @@ impl Visitor {
 
     async fn get(&self, place: &str) -> Response {
         Response::to(self.request(Method::GET, place)).await
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Value) -> Response {
+        Response::to(self.request(method, path).header("x-csrf-token", self.csrf_token().await).json(&body)).await
     }
 
     async fn csrf_token(&self) -> String {

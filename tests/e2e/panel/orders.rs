@@ -1,9 +1,9 @@
 //! Steering a ticket from its page, and what the Overview then shows.
 
 use manyhands_tests::{
-    World, fix_and_deliver,
+    SampleRepo, World, eventually, fix_and_deliver,
     model::{Answer, Role, Usage, steps},
-    text,
+    text, until,
     world::Client,
 };
 use serde_json::{Value, json};
@@ -129,4 +129,44 @@ async fn a_huge_diff_is_cut_and_a_removed_secret_is_not_kept() {
     let patch = text(&world.get("/api/tickets/tkt_1/diff").await.expect(200)["diff"]["patch"]);
     assert!(patch.len() < 300_000 && patch.ends_with("The rest is on the branch."), "{}", patch.len());
     assert!(patch.contains("-TOKEN=") && !world.db.dump().contains(&secret));
+}
+
+#[tokio::test]
+async fn the_diff_follows_the_workspace_before_and_between_deliveries() {
+    let secret = format!("ghp_{}", "a1".repeat(18));
+    let fix = fix_and_deliver().swap_remove(2);
+    let work = [
+        fix.and_call("bash", json!({"command": format!("echo TOKEN={} | tr - _ > new.env", secret.replace('_', "-"))})),
+        Answer::report("question", "Like this?"),
+        Answer::bash("git status --short; rm new.env"),
+        Answer::deliver("Fix the sum", ""),
+        Answer::report("question", "More?"),
+        Answer::bash("seq 100000 > notes"),
+        Answer::text("Thinking."),
+    ];
+    let world = World::builder().steps(work).with_hand().start().await;
+    let other = world.start_replica().await;
+    let changes = async || world.at(&other.url).get("/api/tickets/tkt_1/diff").await.expect(200);
+    let in_workspace = async |words: &str| {
+        eventually(words, async || {
+            changes().await["in_workspace"].as_str().filter(|it| it.contains(words)).map(String::from)
+        })
+        .await
+    };
+    let asked = world.say("a", "Fix the failing test").await;
+    world.replies(&asked, 1).await;
+
+    let patch = in_workspace("+TOKEN=").await;
+    assert!(patch.contains(SampleRepo::FIX) && !patch.contains(&secret), "{patch}");
+    assert_has(world.get("/tickets/tkt_1?tab=changes").await.expect(200), "new.env");
+
+    world.say("a", "Yes").await;
+    world.replies(&asked, 2).await;
+    assert!(world.model.requests_of(Role::Worker).pop().unwrap().mentions("?? new.env"), "the index was left alone");
+    until("all to be pushed", async || changes().await["in_workspace"].is_null()).await;
+    assert_eq!(changes().await["diff"]["files"], 1);
+
+    world.say("a", "Add notes").await;
+    let patch = in_workspace("The rest is in the workspace.").await;
+    assert!(patch.contains(SampleRepo::FIX) && patch.len() < 300_000);
 }

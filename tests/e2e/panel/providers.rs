@@ -1,6 +1,6 @@
 //! Signing in through OpenID Connect and GitHub, against a fake of each.
 
-use manyhands_tests::{Browser, IdentityProvider, World, run, world::Response};
+use manyhands_tests::{Browser, IdentityProvider, Signing, World, run, world::Response};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -80,6 +80,20 @@ async fn an_id_token_must_be_ours_fresh_and_for_a_verified_linked_address() {
     world.cli(&["people", "link", "bo", "oidc:Xy-7"]).await.ok();
     provider.set_user(json!({"sub": "Xy-7"}));
     assert_eq!(sign_in(&world, "oidc").await.unwrap(), "bo");
+}
+
+#[tokio::test]
+async fn an_id_token_must_be_signed_by_the_issuer() {
+    let (world, provider) = start().await;
+    provider.set_user(bo());
+    for (signing, why) in [(Signing::Unsigned, "signed with `none`"), (Signing::Foreign, "not signed with its key")] {
+        provider.set_signing(signing);
+        assert_has(sign_in(&world, "oidc").await.unwrap_err().expect(502), why);
+    }
+    for signing in [Signing::Rs256, Signing::Es256, Signing::Hs256] {
+        provider.set_signing(signing);
+        assert_eq!(sign_in(&world, "oidc").await.unwrap(), "bo");
+    }
 }
 
 #[tokio::test]

@@ -52,5 +52,7 @@ async fn tokens_money_and_messages_are_counted_once_by_day_person_and_repository
     assert!((590.0..700.0).contains(&own["seconds_to_result"].as_f64().unwrap()), "{own}");
     assert_eq!((&report["repos"][0]["name"], figures(&report["repos"][0])), (&json!("calc"), [1, 1, 3, 5000]));
     assert_eq!(report["total"]["messages_per_finished"], 3.0);
+    let today = world.get("/api/usage?days=1").await.expect(200);
+    assert_eq!((figures(&of_bo(&today).unwrap()), figures(&today["repos"][0])), ([0, 0, 1, 1000], [0, 1, 2, 3000]));
     assert_has(world.cli(&["usage"]).await.ok(), "2030-05-02");
 }
