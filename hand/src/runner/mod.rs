@@ -6,6 +6,7 @@ mod files;
 mod guard;
 mod mcp;
 mod process;
+mod spare;
 #[cfg(target_os = "linux")]
 mod syscalls;
 mod terminal;

@@ -7,7 +7,7 @@ use std::{
     ffi::OsString,
     fs::File,
     io::{self, Write},
-    os::unix::process::CommandExt,
+    os::{fd::OwnedFd, unix::process::CommandExt},
     path::PathBuf,
     process::{Command, Stdio},
     rc::Rc,
@@ -24,7 +24,12 @@ use tokio::{
     task::spawn_local,
 };
 
-use super::{Uplink, terminal::Terminal, tree::Trees};
+use super::{
+    Uplink,
+    spare::{self, Spare},
+    terminal::Terminal,
+    tree::Trees,
+};
 use crate::sandbox::channel::{CHUNK_BYTES, Ending, FromRunner, Launch, TerminalSize};
 
 /// Linux refuses an argument of 128 KiB, so a longer script goes through a file.
@@ -32,12 +37,16 @@ const LONGEST_ARGUMENT: usize = 100 << 10;
 /// A pipe holds no more than this, so anything further was printed after the shell exited.
 const MOST_BUFFERED: usize = 1 << 20;
 
+/// A shell's output, its end, and the file that holds its script until then.
+type Started = (Receiver, oneshot::Receiver<Ending>, Option<TempPath>);
+
 pub struct Processes {
     uplink: Rc<Uplink>,
     shell: PathBuf,
     trees: RefCell<Trees>,
     /// Shells that have not been reaped.
     running: RefCell<HashMap<Pid, (u64, oneshot::Sender<Ending>)>>,
+    spare: RefCell<Option<Spare>>,
     terminals: RefCell<HashMap<u64, Rc<Terminal>>>,
     /// Why the runner ended a tree, until that has been added to its output.
     reasons: RefCell<HashMap<u64, String>>,
@@ -51,6 +60,7 @@ impl Processes {
             shell: env::var_os("SHELL").context("the runner is for `hand run` to start")?.into(),
             trees: Trees::new().into(),
             running: RefCell::default(),
+            spare: RefCell::default(),
             terminals: RefCell::default(),
             reasons: RefCell::default(),
             buffer: vec![0; CHUNK_BYTES].into(),
@@ -67,6 +77,9 @@ impl Processes {
     /// As the first process of its namespace, the runner also inherits every orphan.
     fn reap(&self) {
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+            if self.spare.borrow_mut().take_if(|spare| spare.pid == pid).is_some() {
+                self.trees.borrow_mut().forget_spare();
+            }
             if let Some((_, exit)) = self.running.borrow_mut().remove(&pid) {
                 let signal = || Ending::Signal(status.terminating_signal().unwrap_or_default());
                 let _ = exit.send(status.exit_status().map_or_else(signal, Ending::Code));
@@ -75,7 +88,11 @@ impl Processes {
     }
 
     pub fn start(self: &Rc<Self>, id: u64, launch: Launch) {
-        let (spawned, this) = (self.spawn(id, launch), self.clone());
+        let wants_spare = spare::suits(&launch);
+        let (spawned, this) = (self.spawn(id, launch, wants_spare), self.clone());
+        if wants_spare {
+            self.spare.replace(self.start_spare().ok());
+        }
         spawn_local(async move {
             match spawned {
                 Ok((output, exit, _script_file)) => this.relay(id, &output, exit).await,
@@ -88,7 +105,22 @@ impl Processes {
         });
     }
 
-    fn spawn(&self, id: u64, launch: Launch) -> Result<(Receiver, oneshot::Receiver<Ending>, Option<TempPath>)> {
+    fn spawn(&self, id: u64, launch: Launch, wants_spare: bool) -> Result<Started> {
+        let spare = self.spare.borrow_mut().take_if(|_| wants_spare);
+        let (pid, output, script_file) = match spare.and_then(|spare| spare.run(&launch.script)) {
+            Some((pid, output)) => {
+                self.trees.borrow_mut().claim_spare(id, launch.seq);
+                (pid, output, None)
+            }
+            None => self.spawn_anew(id, launch)?,
+        };
+        let (exit, ending) = oneshot::channel();
+        self.running.borrow_mut().insert(pid, (id, exit));
+        rustix::io::ioctl_fionbio(&output, true)?;
+        Ok((Receiver::from_owned_fd_unchecked(output)?, ending, script_file))
+    }
+
+    fn spawn_anew(&self, id: u64, launch: Launch) -> Result<(Pid, OwnedFd, Option<TempPath>)> {
         ensure!(!launch.script.contains('\0'), "it holds a NUL character. Write that as \\0 in printf");
         let (mut arguments, script_file): (Vec<OsString>, _) = if launch.script.len() <= LONGEST_ARGUMENT {
             (vec!["-c".into(), launch.script.into(), "bash".into()], None)
@@ -106,22 +138,23 @@ impl Processes {
                 self.terminals.borrow_mut().insert(id, Rc::new(terminal));
                 (pid, output)
             }
-            None => {
-                let (reader, writer) = io::pipe()?;
-                let mut command = Command::new(&self.shell);
-                command
-                    .args(arguments)
-                    .process_group(0)
-                    .stdin(Stdio::null())
-                    .stdout(writer.try_clone()?)
-                    .stderr(writer);
-                (Pid::from_child(&command.spawn()?), reader.into())
-            }
+            None => self.spawn_piped(&arguments, Stdio::null())?,
         };
-        let (exit, ending) = oneshot::channel();
-        self.running.borrow_mut().insert(pid, (id, exit));
-        rustix::io::ioctl_fionbio(&output, true)?;
-        Ok((Receiver::from_owned_fd_unchecked(output)?, ending, script_file))
+        Ok((pid, output, script_file))
+    }
+
+    fn spawn_piped(&self, arguments: &[OsString], input: Stdio) -> Result<(Pid, OwnedFd)> {
+        let (reader, writer) = io::pipe()?;
+        let mut command = Command::new(&self.shell);
+        command.args(arguments).process_group(0).stdin(input).stdout(writer.try_clone()?).stderr(writer);
+        Ok((Pid::from_child(&command.spawn()?), reader.into()))
+    }
+
+    fn start_spare(&self) -> Result<Spare> {
+        let (its_input, input) = io::pipe()?;
+        let arguments = ["-c", spare::WAITING, "bash"].map(OsString::from);
+        let (pid, output) = self.trees.borrow_mut().start_spare(|| self.spawn_piped(&arguments, its_input.into()))?;
+        Ok(Spare { pid, input, output })
     }
 
     /// A process that belongs to no operation, with pipes from its output and to its input.

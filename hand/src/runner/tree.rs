@@ -5,19 +5,25 @@
 
 use std::{collections::HashSet, fs};
 
+use anyhow::Result;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+/// The id and the operation of what no command is known to have started.
+const STRAY: u64 = u64::MAX;
 
 pub struct Trees {
     /// Random, because without a sandbox the runners of all tickets see the same processes.
     first_mark: u64,
     /// Each process's id and operation, by mark.
     marked: Vec<(u64, Option<u64>)>,
+    /// The shell that waits for a command and so is in no tree yet, with the place of its mark.
+    spare: Option<(Pid, usize)>,
 }
 
 impl Trees {
     pub fn new() -> Self {
         let random = u64::from(u32::from_le_bytes(manyhands_protocol::random_bytes()));
-        Self { first_mark: (random + 1) << 30, marked: Vec::new() }
+        Self { first_mark: (random + 1) << 30, marked: Vec::new(), spare: None }
     }
 
     pub fn mark_next(&mut self, id: u64, seq: Option<u64>) {
@@ -28,6 +34,21 @@ impl Trees {
             let _ = setrlimit(Resource::Locks, Rlimit { current: Some(mark), maximum: None });
         }
         self.marked.push((id, seq));
+    }
+
+    pub fn start_spare<T>(&mut self, spawn: impl FnOnce() -> Result<(Pid, T)>) -> Result<(Pid, T)> {
+        self.mark_next(STRAY, Some(STRAY));
+        spawn().inspect(|(pid, _)| self.spare = Some((*pid, self.marked.len() - 1)))
+    }
+
+    pub fn claim_spare(&mut self, id: u64, seq: Option<u64>) {
+        if let Some((_, place)) = self.spare.take() {
+            self.marked[place] = (id, seq);
+        }
+    }
+
+    pub fn forget_spare(&mut self) {
+        self.spare = None;
     }
 
     /// `shells` are those that still run. Their groups are all that can be found without `/proc`.
@@ -52,9 +73,9 @@ impl Trees {
     /// Each process with its tree's id and operation. In a sandbox, those that shed their marks are one more tree.
     pub fn members(&self) -> impl Iterator<Item = (Pid, u64, Option<u64>)> {
         let runner = rustix::process::getpid();
-        let stray = runner.is_init().then_some((u64::MAX, Some(u64::MAX)));
+        let stray = runner.is_init().then_some((STRAY, Some(STRAY)));
         all_processes()
-            .filter(move |pid| *pid != runner)
+            .filter(move |pid| *pid != runner && self.spare.is_none_or(|(spare, _)| *pid != spare))
             .filter_map(move |pid| self.owner(pid).or(stray).map(|(id, seq)| (pid, id, seq)))
     }
 

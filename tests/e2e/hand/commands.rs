@@ -193,3 +193,27 @@ async fn beyond_its_slots_and_one_more_the_hand_evicts_the_idle_or_waits() {
     expect!(rig.outcome(waiting).await, Outcome::Finished(_) => ());
     assert!(matches!(rig.link().passed_over.pop_front(), Some(FromHand::JobEnded { op, .. }) if op == job));
 }
+
+#[tokio::test]
+async fn a_shell_that_was_started_ahead_runs_a_command_as_a_new_one_does() {
+    let (mut rig, ticket) = Rig::with_ticket().await;
+    rig.sh(&ticket, "true").await;
+    // Too long for the waiting shell.
+    let padding = format!("\n#{}", "x".repeat(5000));
+    for command in [
+        "nope\necho $LINENO $0 $# $?",
+        "cat; ls /proc/self/fd; pwd; env | sort | grep -v '^_=\\|^SHLVL='; true",
+        "printf '%s|' '修复' ' a\\b ' \"$IFS\"; cat <<END\n\t$-\nEND",
+        "set -e; false && true; echo on; false; echo off",
+        "trap 'echo bye' EXIT; exit 3",
+    ] {
+        let (ahead, anew) =
+            (rig.finish(&ticket, command).await, rig.finish(&ticket, &(command.to_owned() + &padding)).await);
+        assert_eq!((ahead.exit, printed(&ahead.output)), (anew.exit, printed(&anew.output)));
+    }
+
+    let waiting = "grep -l 'BASH_EXECUTION_[S]TRING' /proc/[0-9]*/cmdline | cut -d/ -f3 | grep -vx $$";
+    let kill = format!("until pid=$({waiting}); do :; done; kill -9 $pid; while [ -e /proc/$pid ]; do :; done");
+    rig.sh(&ticket, &(kill + &padding)).await;
+    assert_eq!(rig.sh(&ticket, "echo still here").await, "still here");
+}

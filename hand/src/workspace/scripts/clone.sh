@@ -9,7 +9,7 @@ if [ -d .git ]; then
 else
   git clone --quiet --shared --no-checkout --template= -- "$mirror" .
 fi
-git checkout --quiet --force --no-track -B "$branch" "$commit"
+git -c checkout.workers=0 checkout --quiet --force --no-track -B "$branch" "$commit"
 # An earlier checkout may have had only the pointers.
 [ ! -d "$mirror/lfs" ] || git lfs pull >/dev/null 2>&1 || true
 git config remote.origin.pushurl 'only the deliver tool pushes'
