@@ -80,7 +80,7 @@ CREATE TABLE triggers (
     schedule_id bigint,
     created_at timestamptz NOT NULL DEFAULT clock()
 );
-CREATE UNIQUE INDEX triggers_by_key ON triggers (space_id, source, account, key) WHERE key IS NOT NULL;
+CREATE UNIQUE INDEX triggers_by_key ON triggers (space_id, account, key) WHERE source = 'api' AND key IS NOT NULL;
 CREATE INDEX triggers_by_thread ON triggers (thread_id, id);
 
 -- Written with its trigger, so that every trigger is in exactly one place.
@@ -93,9 +93,10 @@ CREATE TABLE decisions (
     class text,
     person text,
     rules text[] NOT NULL DEFAULT '{}', -- those that covered it; once accepted, the one that did
-    is_right boolean -- an operator's label
+    is_right boolean, -- an operator's label
+    is_arriving boolean NOT NULL DEFAULT false -- it has a row in `arrivals`, and so a flood of them costs the gate nothing
 );
-CREATE INDEX decisions_received ON decisions (space_id, trigger_id) WHERE outcome = 'received';
+CREATE INDEX decisions_received ON decisions (space_id, trigger_id) WHERE outcome = 'received' AND NOT is_arriving;
 CREATE INDEX decisions_by_rule ON decisions (space_id, trigger_id) WHERE rules <> '{}';
 CREATE INDEX decisions_explicit ON decisions (space_id, trigger_id) WHERE class = 'explicit';
 
@@ -119,9 +120,10 @@ CREATE TABLE tickets (
     created_at timestamptz NOT NULL DEFAULT clock()
 );
 CREATE INDEX tickets_by_space ON tickets (space_id, id);
-CREATE INDEX tickets_open ON tickets (space_id, stage, id)
-    WHERE stage IN ('waiting_for_machine', 'working', 'asking', 'parked');
+CREATE INDEX tickets_open ON tickets (space_id, id) WHERE stage IN ('waiting_for_machine', 'working', 'asking', 'parked');
 CREATE INDEX tickets_unplaced ON tickets (told_of_wait, space_id) WHERE stage = 'waiting_for_machine';
+CREATE INDEX tickets_untold ON tickets (id) WHERE stage = 'working' AND NOT told_of_wait;
+CREATE INDEX tickets_choosy ON tickets (wanted_machine) WHERE wanted_machine IS NOT NULL;
 CREATE INDEX tickets_to_remind ON tickets (remind_at) WHERE stage = 'asking';
 
 CREATE TABLE mandates (
@@ -191,7 +193,7 @@ CREATE TABLE sessions (
 CREATE UNIQUE INDEX one_router ON sessions (space_id) WHERE role = 'router';
 CREATE UNIQUE INDEX one_assessor ON sessions (thread_id) WHERE role = 'assessor';
 CREATE UNIQUE INDEX one_worker ON sessions (ticket_id) WHERE role = 'worker';
-CREATE INDEX sessions_runnable ON sessions (runnable_at) WHERE runnable_at IS NOT NULL;
+CREATE INDEX sessions_runnable ON sessions (machine_id, runnable_at) WHERE runnable_at IS NOT NULL;
 CREATE INDEX sessions_held ON sessions (holder, machine_id) WHERE holder IS NOT NULL;
 
 -- The body is JSON kept as text, because jsonb would reorder a provider's blocks and refuse a NUL.

@@ -14,6 +14,7 @@ use crate::{
     error::Result,
     hints::Hints,
     ids::{ReplicaId, SpaceId},
+    intake,
     limits::Limits,
     link::Links,
     live::Live,
@@ -35,6 +36,7 @@ pub struct Brain {
     pub url: BrainUrl,
     pub db: Db,
     pub hints: Arc<Hints>,
+    pub intake: intake::Queue,
     pub links: Links,
     pub sources: Sources,
     pub providers: Vec<Provider>,
@@ -63,6 +65,7 @@ impl Brain {
         Ok(Self {
             id,
             url,
+            intake: intake::Queue::start(db.clone()),
             db,
             hints: Arc::default(),
             links: Links::default(),

@@ -13,9 +13,10 @@ use crate::{
     states::Sender,
     store::{
         Time,
+        intake::{self, Delivered, NewTrigger, Row},
         schedules::{self, NewSchedule},
         tokens,
-        triggers::{self, NewTrigger, Trigger},
+        triggers::Trigger,
     },
 };
 
@@ -103,6 +104,7 @@ pub async fn fire(tx: &mut Tx, id: ScheduleId) -> Result<()> {
         Sender::Teammate => Sender::Human,
         other => other,
     };
+    let details = (words.sender == Sender::Teammate).then_some(crate::source::NO_DETAILS);
     let run = NewTrigger {
         space: words.space,
         source: &words.source,
@@ -115,15 +117,12 @@ pub async fn fire(tx: &mut Tx, id: ScheduleId) -> Result<()> {
         text: &words.text,
         schedule: Some(id),
         target: None,
+        delivered: Delivered { details, ..Delivered::default() },
     };
     let router = tx.router;
     if !schedules::has_waiting_run(tx, id, router).await? {
-        let (receipt, is_new) = triggers::insert_once(tx, &run).await?;
-        if is_new && words.sender == Sender::Teammate {
-            crate::store::arrivals::insert(tx, receipt.trigger_id, crate::source::NO_DETAILS).await?;
-            tx.hint(Hint::Outbox);
-        }
-        tx.hint(Hint::Gate);
+        intake::insert(tx, &Row::from(&run)).await?;
+        tx.hint(if details.is_some() { Hint::Outbox } else { Hint::Gate });
     }
     let following = schedule.cron.and_then(|cron| next(&When::Cron(&cron), &schedule.zone, tx.now).ok());
     Ok(schedules::set_next(tx, id, following.as_ref().map(to_time)).await?)

@@ -8,8 +8,6 @@ use std::{
     sync::Arc,
 };
 
-use sqlx::{Postgres, Transaction};
-
 use crate::{
     error::{Result, not_found},
     hints::{Hint, Hints},
@@ -17,7 +15,7 @@ use crate::{
     policy::Policy,
     states::Disposition,
     store::{
-        Conn, Time,
+        Conn, Time, Transaction,
         decisions::{self, Decision},
         inbox::{self, Mail},
         sessions,
@@ -28,7 +26,7 @@ use crate::{
 };
 
 pub struct Tx {
-    db: Transaction<'static, Postgres>,
+    db: Transaction,
     pub space: SpaceId,
     pub router: SessionId,
     pub policy: Arc<Policy>,
@@ -47,13 +45,7 @@ impl Drop for RaiseOnDrop {
 }
 
 impl Tx {
-    pub fn new(
-        db: Transaction<'static, Postgres>,
-        space: SpaceId,
-        locked: Locked,
-        policy: Arc<Policy>,
-        hints: Arc<Hints>,
-    ) -> Self {
+    pub fn new(db: Transaction, space: SpaceId, locked: Locked, policy: Arc<Policy>, hints: Arc<Hints>) -> Self {
         let Locked { policy_version, router, now } = locked;
         Self { db, space, router, policy, policy_version, now, hints: RaiseOnDrop(hints, Vec::new()) }
     }

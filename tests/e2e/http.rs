@@ -145,3 +145,28 @@ async fn bad_paths_and_queries_get_errors_in_one_shape() {
     }
     assert_eq!(world.get("/hands").await.status, 400);
 }
+
+#[tokio::test]
+async fn triggers_that_arrive_together_are_each_stored_once_and_one_that_fails_takes_no_other_along() {
+    let world = World::builder().start().await;
+    world.db.execute("ALTER TABLE triggers ADD CHECK (text <> 'poison')").await;
+    let replica = world.start_replica().await;
+    let other = world.at(&replica.url);
+    let post = async |number: usize| {
+        let (key, client) = (number % 40, if number % 3 == 0 { &other } else { &*world });
+        let text = if key == 7 { "poison".into() } else { format!("message {key}") };
+        let body = json!({"thread": format!("t{}", key % 5), "key": key.to_string(), "text": text, "addressed": false});
+        client.post("/api/triggers", body).await
+    };
+    let answers = join_all((0..160).map(post)).await;
+    for (number, answer) in answers.iter().enumerate() {
+        assert_eq!(answer.status, if number % 40 == 7 { 503 } else { 202 }, "{}", answer.body);
+        assert_eq!(answer.body["trigger_id"], answers[number % 40].body["trigger_id"]);
+    }
+    for (key, answer) in answers.iter().enumerate().take(40).filter(|(key, _)| *key != 7) {
+        assert_eq!(world.object(&text(&answer.body["trigger_id"])).await["text"], format!("message {key}"));
+        assert_eq!(answer.body["thread_id"], answers[key % 5].body["thread_id"]);
+    }
+    assert_eq!(world.db.number("SELECT count(*) FROM decisions").await, 39);
+    assert_eq!(world.db.number("SELECT count(*) FROM threads").await, 5);
+}

@@ -29,9 +29,9 @@ use crate::{
     store::{
         Db,
         decisions::{self, Decision},
+        intake::NewTrigger,
         spaces,
         tickets::Ticket,
-        triggers::NewTrigger,
     },
     ticket,
 };
@@ -175,6 +175,7 @@ fn message<'a>(space: SpaceId, thread_key: &'a str, text: &'a str) -> NewTrigger
         text,
         schedule: None,
         target: None,
+        delivered: Default::default(),
     }
 }
 

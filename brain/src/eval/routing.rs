@@ -13,9 +13,11 @@ use crate::{
     space::Tx,
     states::{Disposition, RoleName, Sender, Stage},
     store::{
-        inputs, machines, sessions,
+        inputs,
+        intake::NewTrigger,
+        machines, sessions,
         tickets::{self, Ticket},
-        triggers::{self, NewTrigger, Trigger},
+        triggers::{self, Trigger},
     },
     text::headline,
 };

@@ -60,15 +60,21 @@ async fn pass_in(brain: &Brain, space: SpaceId) -> Result<()> {
 
 async fn sort(tx: &mut Tx, ids: &[TriggerId]) -> Result<()> {
     let space = tx.space;
-    let mut searchable = Vec::new();
+    let (mut searchable, mut ignored, policy_version) = (Vec::new(), Vec::new(), tx.policy_version);
     for trigger in triggers::get_all(tx, ids).await? {
         let marks = mark(&tx.policy, &trigger);
+        // A flood is mostly these, so each run of them is one statement.
+        if marks.class == Class::Ignored && trigger.event != DELETED {
+            ignored.push((trigger.id, marks.reason));
+            continue;
+        }
+        decisions::ignore_all(tx, std::mem::take(&mut ignored), policy_version).await?;
         let trigger = Trigger { class: Some(marks.class), person: marks.person.clone(), ..trigger };
         let route = route(tx, &trigger, &marks).await?;
         let decision = Decision {
             outcome: route.outcome,
             reason: &route.reason,
-            policy_version: tx.policy_version,
+            policy_version,
             marks: Some((marks.class, marks.person.as_deref())),
             rules: Some(&route.rules),
         };
@@ -81,7 +87,10 @@ async fn sort(tx: &mut Tx, ids: &[TriggerId]) -> Result<()> {
             searchable.push((trigger.id.0, words::index_terms(&trigger.text)));
         }
     }
-    documents::put(tx, space, Kind::Trigger, searchable).await?;
+    decisions::ignore_all(tx, ignored, policy_version).await?;
+    if !searchable.is_empty() {
+        documents::put(tx, space, Kind::Trigger, searchable).await?;
+    }
     Ok(())
 }
 

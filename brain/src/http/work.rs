@@ -16,7 +16,7 @@ use crate::{
         objects::{self, Object, Part},
         progress::{self, Progress},
     },
-    store::triggers::{NewTrigger, Receipt},
+    store::{intake::NewTrigger, triggers::Receipt},
     target::{Number, Target},
     text::Text,
 };
@@ -57,8 +57,9 @@ pub async fn receive(
         text: &message.text,
         schedule: None,
         target: target.as_ref(),
+        delivered: Default::default(),
     };
-    let receipt = intake::receive(&mut *brain.db.conn().await?, new).await?;
+    let receipt = brain.intake.store(intake::checked(new)?).await?.receipt;
     brain.hints.raise(Hint::Gate);
     Ok(Accepted(receipt))
 }

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, anyhow, bail, ensure};
 use futures_util::{
     SinkExt, StreamExt,
+    future::BoxFuture,
     stream::{SplitSink, SplitStream},
 };
 use hyper::upgrade::OnUpgrade;
@@ -37,8 +38,9 @@ use crate::{
 /// How many of a hand's events may wait for the database before its socket is no longer read.
 const EVENT_BACKLOG: usize = 8;
 
+/// What is done once, or seldom, is boxed: an idle hand costs what this future holds.
 pub async fn serve(brain: Arc<Brain>, upgrade: OnUpgrade) {
-    let handshake = async { handshake::admit(&brain, socket::narrow(upgrade).await?).await };
+    let handshake = Box::pin(async { handshake::admit(&brain, socket::narrow(upgrade).await?).await });
     let admitted = brain.limits.handshakes.among(timeout(limits::HANDSHAKE_DEADLINE, handshake)).await;
     let admitted = admitted.context("too many were in their handshake").and_then(|it| it.context("it was too slow")?);
     let result = match admitted {
@@ -54,13 +56,16 @@ pub async fn serve(brain: Arc<Brain>, upgrade: OnUpgrade) {
 
 async fn hold(brain: &Brain, machine: MachineId, offer: Offer, socket: Socket) -> anyhow::Result<()> {
     let recorded = async { machines::set_offer(&mut *brain.db.conn().await?, machine, brain.id, None, &offer).await };
-    let epoch = unless_stalled(brain, recorded).await?.context("its key is revoked")?;
+    let epoch = unless_stalled(brain, Box::pin(recorded)).await?.context("its key is revoked")?;
     let (link, outgoing) = Link::new(epoch, offer.unavailable.is_none());
     let (sink, stream) = socket.split();
     let (events, backlog) = mpsc::channel(EVENT_BACKLOG);
     let Err(cause) = async {
         // Stops go first, before any Worker can use the link.
-        unless_stalled(brain, first_frames(brain, machine)).await?.into_iter().for_each(|frame| link.send(frame));
+        unless_stalled(brain, Box::pin(first_frames(brain, machine)))
+            .await?
+            .into_iter()
+            .for_each(|frame| link.send(frame));
         brain.links.insert(machine, &link);
         ensure!(!brain.life.is_draining(), "this replica is stopping");
         tracing::info!("connected");
@@ -76,13 +81,13 @@ async fn hold(brain: &Brain, machine: MachineId, offer: Offer, socket: Socket) -
     brain.links.remove(machine, &link);
     tracing::info!("disconnected: {}", cause.root_cause());
     let disconnect = || async { machines::disconnect(&mut *brain.db.conn().await?, machine, epoch).await };
-    while unless_stalled(brain, disconnect()).await.is_err() {
+    while unless_stalled(brain, Box::pin(disconnect())).await.is_err() {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     Ok(())
 }
 
-async fn unless_stalled<T>(brain: &Brain, work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+async fn unless_stalled<T>(brain: &Brain, work: BoxFuture<'_, sqlx::Result<T>>) -> sqlx::Result<T> {
     tokio::select! {
         done = work => done,
         () = brain.db.stalled() => Err(sqlx::Error::PoolTimedOut),
@@ -98,7 +103,7 @@ async fn first_frames(brain: &Brain, machine: MachineId) -> sqlx::Result<Vec<ToH
 /// Pings when it has nothing else to send. What is queued together goes out in one write.
 async fn write(
     mut sink: SplitSink<Socket, Message>,
-    mut outgoing: mpsc::UnboundedReceiver<ToHand>,
+    mut outgoing: mpsc::UnboundedReceiver<Box<ToHand>>,
 ) -> anyhow::Result<Infallible> {
     let mut queued = Vec::new();
     loop {
@@ -116,7 +121,7 @@ async fn write(
 async fn read(
     mut stream: SplitStream<Socket>,
     link: &Link,
-    events: mpsc::Sender<FromHand>,
+    events: mpsc::Sender<Box<FromHand>>,
 ) -> anyhow::Result<Infallible> {
     loop {
         let message = timeout(limits::SILENCE_DEADLINE, stream.next()).await.context("it has fallen silent")?;
@@ -124,7 +129,7 @@ async fn read(
         match message.transpose().map_err(|error| anyhow!("{error}"))? {
             Some(Message::Binary(bytes)) => match FromHand::decode(&bytes)? {
                 FromHand::Done { op, outcome } => link.finish(op, outcome),
-                event => events.send(event).await?,
+                event => events.send(Box::new(event)).await?,
             },
             Some(Message::Ping(_) | Message::Pong(_) | Message::Frame(_)) => {}
             Some(Message::Text(_)) => bail!("it sent text"),
@@ -138,36 +143,41 @@ async fn record(
     brain: &Brain,
     machine: MachineId,
     link: &Link,
-    mut backlog: mpsc::Receiver<FromHand>,
+    mut backlog: mpsc::Receiver<Box<FromHand>>,
 ) -> anyhow::Result<Infallible> {
     loop {
-        match backlog.recv().await.context("it closed the socket")? {
-            FromHand::Offer(offer) => {
-                let offer = handshake::tidy(offer)?;
-                let current =
-                    machines::set_offer(&mut *brain.db.conn().await?, machine, brain.id, Some(link.epoch), &offer)
-                        .await?;
-                current.context("it was revoked, or has connected anew")?;
-                link.takes_work.store(offer.unavailable.is_none(), Ordering::Relaxed);
-                brain.hints.raise_here(Hint::Sessions);
-                brain.hints.raise_here(Hint::Placement);
-            }
-            FromHand::JobEnded { op, end } => {
-                events::record(brain, machine, op, Event::JobEnded(end)).await?;
-                link.send(ToHand::ReleaseJob(op));
-            }
-            FromHand::Notice { op, text } => {
-                events::record(brain, machine, op, Event::Notice(text)).await?;
-                link.send(ToHand::ReleaseNotice(op));
-            }
-            FromHand::Checkpoint { op, taken } => {
-                moving::keep_checkpoint(brain, machine, op.workspace, taken).await?;
-                link.send(ToHand::ReleaseCheckpoint(op));
-            }
-            FromHand::Ahead(seen) => restored::hand_is_ahead(brain, machine, seen).await?,
-            FromHand::Halted(op) if op.seq == OpId::ALL => moving::confirm_halt(brain, machine, op.workspace).await?,
-            FromHand::Halted(op) => assignments::confirm_halt(&mut *brain.db.conn().await?, machine, op).await?,
-            FromHand::Done { op, outcome } => link.finish(op, outcome),
-        }
+        let event = backlog.recv().await.context("it closed the socket")?;
+        Box::pin(record_one(brain, machine, link, *event)).await?;
     }
+}
+
+async fn record_one(brain: &Brain, machine: MachineId, link: &Link, event: FromHand) -> anyhow::Result<()> {
+    match event {
+        FromHand::Offer(offer) => {
+            let offer = handshake::tidy(offer)?;
+            let current =
+                machines::set_offer(&mut *brain.db.conn().await?, machine, brain.id, Some(link.epoch), &offer).await?;
+            current.context("it was revoked, or has connected anew")?;
+            link.takes_work.store(offer.unavailable.is_none(), Ordering::Relaxed);
+            brain.hints.raise_here(Hint::Sessions);
+            brain.hints.raise_here(Hint::Placement);
+        }
+        FromHand::JobEnded { op, end } => {
+            events::record(brain, machine, op, Event::JobEnded(end)).await?;
+            link.send(ToHand::ReleaseJob(op));
+        }
+        FromHand::Notice { op, text } => {
+            events::record(brain, machine, op, Event::Notice(text)).await?;
+            link.send(ToHand::ReleaseNotice(op));
+        }
+        FromHand::Checkpoint { op, taken } => {
+            moving::keep_checkpoint(brain, machine, op.workspace, taken).await?;
+            link.send(ToHand::ReleaseCheckpoint(op));
+        }
+        FromHand::Ahead(seen) => restored::hand_is_ahead(brain, machine, seen).await?,
+        FromHand::Halted(op) if op.seq == OpId::ALL => moving::confirm_halt(brain, machine, op.workspace).await?,
+        FromHand::Halted(op) => assignments::confirm_halt(&mut *brain.db.conn().await?, machine, op).await?,
+        FromHand::Done { op, outcome } => link.finish(op, outcome),
+    }
+    Ok(())
 }

@@ -34,7 +34,8 @@ pub async fn halts(
 
 pub struct Link {
     pub epoch: i64,
-    outgoing: mpsc::UnboundedSender<ToHand>,
+    /// Boxed, since even an empty channel has room for 32.
+    outgoing: mpsc::UnboundedSender<Box<ToHand>>,
     /// None once the connection is over.
     waiting: Mutex<Option<HashMap<OpId, oneshot::Sender<Outcome>>>>,
     takes_work: AtomicBool,
@@ -42,7 +43,7 @@ pub struct Link {
 }
 
 impl Link {
-    fn new(epoch: i64, takes_work: bool) -> (Arc<Self>, mpsc::UnboundedReceiver<ToHand>) {
+    fn new(epoch: i64, takes_work: bool) -> (Arc<Self>, mpsc::UnboundedReceiver<Box<ToHand>>) {
         let (outgoing, queue) = mpsc::unbounded_channel();
         let waiting = Mutex::new(Some(HashMap::new()));
         (Arc::new(Self { epoch, outgoing, waiting, takes_work: takes_work.into(), closing: Notify::new() }), queue)
@@ -54,7 +55,7 @@ impl Link {
 
     /// Whatever matters is sent again on the next connection, so a loss here is no error.
     pub fn send(&self, message: ToHand) {
-        self.outgoing.send(message).ok();
+        self.outgoing.send(Box::new(message)).ok();
     }
 
     /// None if the connection ends first.
@@ -97,6 +98,12 @@ impl Links {
 
     pub fn count(&self) -> usize {
         self.0.lock().expect("not poisoned").len()
+    }
+
+    pub fn if_few(&self) -> Option<Vec<MachineId>> {
+        const FEW: usize = 256;
+        let links = self.0.lock().expect("not poisoned");
+        (links.len() <= FEW).then(|| links.keys().copied().collect())
     }
 
     pub fn epochs(&self) -> Vec<(MachineId, i64)> {

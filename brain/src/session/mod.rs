@@ -175,8 +175,14 @@ impl Session {
     }
 
     pub async fn save(&mut self) -> Result<()> {
+        if self.write_alone(false).await? { Ok(()) } else { Err(Error::Interrupted) }
+    }
+
+    async fn write_alone(&mut self, unless_disturbed: bool) -> Result<bool> {
         let mut conn = self.brain.db.conn().await?;
-        self.save_in(&mut conn).await
+        let saved = self.write(&mut conn, unless_disturbed).await?;
+        conn.give_back();
+        Ok(saved)
     }
 
     /// A transaction that has proved the lease, and holds it to its end.
@@ -220,8 +226,7 @@ impl Session {
             return Ok(false);
         }
         self.counters.allowance = before - self.estimate();
-        let mut conn = self.brain.db.conn().await?;
-        let saved = self.write(&mut conn, true).await?;
+        let saved = self.write_alone(true).await?;
         if !saved {
             self.counters.allowance = before;
         }

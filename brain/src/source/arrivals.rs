@@ -7,7 +7,6 @@ use crate::{
     error::{Result, not_found},
     hints::Hint,
     intake,
-    states::Disposition,
     store::{
         arrivals::{self, Arrival},
         triggers::{self, Trigger},
@@ -20,6 +19,7 @@ const MAX_ATTEMPTS: i32 = 80;
 
 pub(super) async fn run(port: Port) -> Infallible {
     let due = |port: Port| async move {
+        port.brain.intake.give_way().await;
         let due = arrivals::due(&mut *port.brain.db.conn().await?, port.name()).await?;
         Ok(due.into_iter().map(|arrival| (arrival.thread, arrival)).collect())
     };
@@ -43,22 +43,26 @@ async fn complete(port: Port, arrival: Arrival) -> Result<()> {
             Completion::default()
         }
     };
-    let mut tx = brain.begin(stored.space).await?;
-    if arrivals::remove(&mut tx, id).await? {
-        let complete = Trigger {
-            account: completion.account.unwrap_or(stored.account),
-            sender: completion.sender.unwrap_or(stored.sender),
-            addressed: completion.addressed.unwrap_or(stored.addressed),
-            text: completion.text.map_or(stored.text, |text| intake::fit(&text)),
-            address: completion.address.or(stored.address),
-            ..stored
-        };
-        triggers::complete(&mut tx, &complete).await?;
-        attachment::keep(&mut tx, id, completion.attachments).await?;
-        if let Some(why) = completion.void {
-            tx.decide(id, Disposition::Filtered, &why).await?;
+    let complete = Trigger {
+        account: completion.account.unwrap_or(stored.account),
+        sender: completion.sender.unwrap_or(stored.sender),
+        addressed: completion.addressed.unwrap_or(stored.addressed),
+        text: completion.text.map_or(stored.text, |text| intake::fit(&text)),
+        address: completion.address.or(stored.address),
+        ..stored
+    };
+    let void = completion.void.as_deref();
+    if completion.attachments.is_empty() {
+        let mut conn = brain.db.conn().await?;
+        arrivals::finish(&mut conn, &complete, void).await?;
+        conn.give_back();
+    } else {
+        let mut db = brain.db.begin().await?;
+        if arrivals::finish(&mut db, &complete, void).await? {
+            attachment::keep(&mut db, id, completion.attachments).await?;
         }
-        tx.hint(Hint::Gate);
+        db.commit().await?;
     }
-    tx.commit().await
+    brain.hints.raise(Hint::Gate);
+    Ok(())
 }

@@ -79,16 +79,19 @@ where
                 busy.insert(tasks.spawn(work(port.clone(), row)).id(), thread);
             }
         }
-        tokio::select! {
-            () = wake.notified() => {}
-            Some(ended) = tasks.join_next_with_id() => {
-                let (id, result) = ended.unwrap_or_else(|error| (error.id(), Err(anyhow::Error::new(error).into())));
-                busy.remove(&id);
-                if let Err(error) = result {
-                    tracing::warn!("{} will try again: {error}", port.name());
-                    sleep(RENEWAL).await;
-                }
-            }
+        let first = tokio::select! {
+            () = wake.notified() => None,
+            Some(ended) = tasks.join_next_with_id() => Some(ended),
+        };
+        let mut has_failed = false;
+        for ended in first.into_iter().chain(std::iter::from_fn(|| tasks.try_join_next_with_id())) {
+            let (id, result) = ended.unwrap_or_else(|error| (error.id(), Err(anyhow::Error::new(error).into())));
+            busy.remove(&id);
+            has_failed |=
+                result.inspect_err(|error| tracing::warn!("{} will try again: {error}", port.name())).is_err();
+        }
+        if has_failed {
+            sleep(RENEWAL).await;
         }
     }
 }

@@ -25,7 +25,12 @@ mod settings;
 mod slack;
 mod socket;
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Instant,
+};
 
 use anyhow::{Context, bail};
 use axum::http::HeaderMap;
@@ -42,7 +47,10 @@ use serde_json::Value;
 pub use settings::Settings;
 use tokio::sync::Notify;
 
-use crate::store::triggers::{Receipt, Trigger};
+use crate::{
+    ids::SpaceId,
+    store::triggers::{Receipt, Trigger},
+};
 
 const KINDS: &[Kind] = &[github::KIND, slack::KIND, feishu::KIND, mail::KIND, calendar::KIND];
 
@@ -140,6 +148,8 @@ pub struct Configured {
     pub source: Arc<dyn Source>,
     /// Where its threads go, unless an event says otherwise.
     space: String,
+    /// The ids of the spaces that its events have named, and when each was read.
+    spaces: Mutex<HashMap<String, (SpaceId, Instant)>>,
     has_posts: Notify,
     has_arrivals: Notify,
 }
@@ -161,8 +171,10 @@ impl Sources {
             let configure = || {
                 let (space, source) = (settings.space("space", crate::tokens::DEFAULT_SPACE)?, build(&settings)?);
                 settings.finish(source.is_some())?;
-                let (has_posts, has_arrivals) = Default::default();
-                anyhow::Ok(source.map(|source| Arc::new(Configured { name, source, space, has_posts, has_arrivals })))
+                let (spaces, has_posts, has_arrivals) = Default::default();
+                anyhow::Ok(
+                    source.map(|source| Arc::new(Configured { name, source, space, spaces, has_posts, has_arrivals })),
+                )
             };
             sources.extend(configure().with_context(|| format!("the source `{name}` is not set up right"))?);
         }

@@ -1,11 +1,18 @@
 //! A source's way into the brain.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Configured, DELETED, EDITED, Event, Fault, Revision, attachment};
+use super::{
+    Configured, DELETED, EDITED, Event, Fault, Revision,
+    attachment::{self, Attachment},
+};
 use crate::{
     brain::Brain,
     error::Result,
@@ -15,12 +22,17 @@ use crate::{
     intake,
     policy::Policy,
     store::{
-        Conn, arrivals, chats, decisions, sources, spaces,
-        triggers::{self, NewTrigger, Receipt, Trigger},
+        self, Conn, chats,
+        intake::{Delivered, NewTrigger, Row, Stored},
+        sources, spaces,
+        triggers::{self, Receipt, Trigger},
     },
     text::Text,
     tokens,
 };
+
+/// How long a space's id is believed. Only a restored database changes it.
+const SPACE_LIFETIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Port {
@@ -52,21 +64,17 @@ impl Port {
 
     /// Stores an event, once, and returns when it is committed. None for the deletion of a message never seen.
     pub async fn receive(&self, event: Event) -> Result<Option<Receipt>> {
-        let mut db = self.brain.db.begin().await?;
         let (mut key, mut kind, mut addressed) = (event.key, event.kind, event.addressed);
         let (mut text, mut thread_key) = (intake::fit(&event.text), event.thread);
-        let original = triggers::by_key(&mut db, self.name(), &key).await?;
+        let original = if event.revision == Revision::Original { None } else { self.seen(&key).await? };
         let space = match (&original, event.revision) {
-            (Some(original), Revision::Original) => return Ok(Some(original.receipt())),
             (None, Revision::Deletion) => return Ok(None),
-            (None, _) => {
-                let own = &self.configured.space;
-                space_named(&mut db, event.space.as_ref().unwrap_or(own), own).await?
-            }
+            (None, _) => self.space_named(event.space.as_ref().unwrap_or(&self.configured.space)).await?,
             (Some(original), revision) => {
-                let latest = triggers::latest_revision(&mut db, original.id).await?;
+                let mut conn = self.brain.db.conn().await?;
+                let latest = triggers::latest_revision(&mut conn, original.id).await?;
                 let latest = latest.as_ref().unwrap_or(original);
-                let past = chats::versions(&mut db, original.id).await?;
+                let past = chats::versions(&mut conn, original.id).await?;
                 addressed &= !past.addressed;
                 let is_stale = event.at.is_some() && event.at < past.newest;
                 if latest.event == DELETED
@@ -86,6 +94,7 @@ impl Port {
                 original.space
             }
         };
+        let details = event.details.as_ref().map(Value::to_string);
         let new = NewTrigger {
             space,
             source: self.name(),
@@ -98,26 +107,46 @@ impl Port {
             text: &text,
             schedule: None,
             target: None,
+            delivered: Delivered {
+                address: event.address.as_deref(),
+                revises: original.map(|original| original.id),
+                remote: event.remote.as_deref(),
+                said_at: event.at,
+                void: event.void.as_deref(),
+                details: details.as_deref(),
+            },
         };
         intake::check_keys(&new)?;
-        let (receipt, is_new) = triggers::insert_once(&mut db, &new).await?;
-        if is_new {
-            let (id, revises) = (receipt.trigger_id, original.map(|original| original.id));
-            triggers::locate(&mut db, id, event.address.as_deref(), revises, event.remote.as_deref()).await?;
-            if let Some(at) = event.at {
-                chats::set_said_at(&mut db, id, at).await?;
-            }
-            attachment::keep(&mut db, id, event.attachments).await?;
-            if let Some(why) = &event.void {
-                decisions::void(&mut db, id, why).await?;
-            }
-            if let Some(details) = &event.details {
-                arrivals::insert(&mut db, id, &details.to_string()).await?;
-            }
+        let stored = self.store(Row::from(&new), event.attachments).await?;
+        if stored.is_new {
+            self.brain.hints.raise(if details.is_some() { Hint::Outbox } else { Hint::Gate });
+        }
+        Ok(Some(stored.receipt))
+    }
+
+    async fn store(&self, row: Row, attachments: Vec<Attachment>) -> Result<Stored> {
+        if attachments.is_empty() {
+            return self.brain.intake.store(row).await;
+        }
+        let mut db = self.brain.db.begin().await?;
+        let stored = store::intake::insert(&mut db, &row).await?;
+        if stored.is_new {
+            attachment::keep(&mut db, stored.receipt.trigger_id, attachments).await?;
         }
         db.commit().await?;
-        self.brain.hints.raise(if event.details.is_some() { Hint::Outbox } else { Hint::Gate });
-        Ok(Some(receipt))
+        Ok(stored)
+    }
+
+    async fn space_named(&self, name: &str) -> Result<SpaceId> {
+        let known = self.configured.spaces.lock().expect("not poisoned").get(name).copied();
+        if let Some((space, _)) = known.filter(|(_, since)| since.elapsed() < SPACE_LIFETIME) {
+            return Ok(space);
+        }
+        let mut db = self.brain.db.begin().await?;
+        let space = ensure_space(&mut db, name, &self.configured.space).await?;
+        db.commit().await?;
+        self.configured.spaces.lock().expect("not poisoned").insert(name.into(), (space, Instant::now()));
+        Ok(space)
     }
 
     /// The trigger that an event's key has become.
@@ -132,8 +161,10 @@ impl Port {
 
     pub async fn policy(&self, space: SpaceId) -> Result<Arc<Policy>> {
         let mut conn = self.brain.db.conn().await?;
-        let version = spaces::policy(&mut conn, space, None).await?.map_or(0, |policy| policy.version);
-        self.brain.policy(&mut conn, space, version).await
+        let version = spaces::policy_version(&mut conn, space).await?;
+        let policy = self.brain.policy(&mut conn, space, version).await?;
+        conn.give_back();
+        Ok(policy)
     }
 
     /// Whether a rule could take a trigger up unasked.
@@ -176,7 +207,7 @@ impl Port {
 }
 
 /// A space that is not there yet is made, and follows the Policy of the source's own space or else the default one.
-async fn space_named(conn: &mut Conn, name: &str, own: &str) -> Result<SpaceId> {
+async fn ensure_space(conn: &mut Conn, name: &str, own: &str) -> Result<SpaceId> {
     if let Some(space) = spaces::by_name(conn, name).await? {
         return Ok(space);
     }

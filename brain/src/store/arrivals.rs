@@ -2,20 +2,8 @@
 
 use sqlx::{Result, query, query_as};
 
-use super::Conn;
+use super::{Conn, triggers::Trigger};
 use crate::ids::{ThreadId, TriggerId};
-
-pub async fn insert(conn: &mut Conn, trigger: TriggerId, details: &str) -> Result<()> {
-    query!(
-        "INSERT INTO arrivals (trigger_id, thread_id, source, details)
-         SELECT id, thread_id, source, $2 FROM triggers WHERE id = $1",
-        trigger.0,
-        details
-    )
-    .execute(conn)
-    .await
-    .map(drop)
-}
 
 pub struct Arrival {
     pub trigger: TriggerId,
@@ -28,10 +16,11 @@ pub struct Arrival {
 pub async fn due(conn: &mut Conn, source: &str) -> Result<Vec<Arrival>> {
     query_as!(
         Arrival,
-        r#"SELECT trigger_id AS "trigger: _", thread_id AS "thread: _", details, attempts FROM arrivals a
+        r#"SELECT trigger_id AS "trigger: _", thread_id AS "thread: _", details, attempts
+           FROM (SELECT * FROM arrivals ORDER BY trigger_id OFFSET 0) a
            WHERE source = $1 AND retry_at <= clock()
-             AND NOT EXISTS (SELECT FROM arrivals WHERE thread_id = a.thread_id AND trigger_id < a.trigger_id)
-           ORDER BY trigger_id LIMIT 16"#,
+             AND trigger_id = (SELECT trigger_id FROM arrivals WHERE thread_id = a.thread_id ORDER BY thread_id, trigger_id LIMIT 1)
+           LIMIT 16"#,
         source
     )
     .fetch_all(conn)
@@ -50,7 +39,25 @@ pub async fn postpone(conn: &mut Conn, trigger: TriggerId, attempts: i32, pause_
     .map(drop)
 }
 
-/// Returns whether it was still there.
-pub async fn remove(conn: &mut Conn, trigger: TriggerId) -> Result<bool> {
-    Ok(query!("DELETE FROM arrivals WHERE trigger_id = $1", trigger.0).execute(conn).await?.rows_affected() > 0)
+/// Writes what the source has fetched, and lets the trigger on to the gate or, if it is `void`, ends it. Nothing has read
+/// the trigger yet, so this needs no lock. Returns false if it had been done already.
+pub async fn finish(conn: &mut Conn, trigger: &Trigger, void: Option<&str>) -> Result<bool> {
+    let finished = query!(
+        "WITH gone AS (DELETE FROM arrivals WHERE trigger_id = $1 RETURNING 1),
+         completed AS (
+             UPDATE triggers SET account = $2, sender = $3, addressed = $4, text = $5, address = $6
+             WHERE id = $1 AND EXISTS (SELECT FROM gone)
+               AND (account, sender, addressed, text, address) IS DISTINCT FROM ($2, $3, $4, $5, $6))
+         UPDATE decisions SET is_arriving = false, reason = coalesce($7, reason),
+                outcome = CASE WHEN $7::text IS NULL THEN outcome ELSE 'filtered' END
+         WHERE trigger_id = $1 AND EXISTS (SELECT FROM gone)",
+        trigger.id.0,
+        trigger.account,
+        trigger.sender.as_str(),
+        trigger.addressed,
+        trigger.text,
+        trigger.address,
+        void
+    );
+    Ok(finished.execute(conn).await?.rows_affected() > 0)
 }

@@ -107,8 +107,8 @@ pub async fn request_halt(conn: &mut Conn, ticket: TicketId) -> Result<()> {
 pub async fn halts(conn: &mut Conn, replica: ReplicaId, machine: Option<MachineId>) -> Result<Vec<(MachineId, OpId)>> {
     query!(
         r#"SELECT a.machine_id, a.workspace AS "workspace: [u8; 16]", a.halt_through AS through
-           FROM assignments a JOIN machines m ON m.id = a.machine_id
-           WHERE a.halt_pending AND m.replica_id = $1 AND m.id = coalesce($2, m.id)"#,
+           FROM assignments a WHERE halt_pending AND machine_id = coalesce($2, machine_id)
+             AND (SELECT replica_id FROM machines WHERE id = machine_id) = $1"#,
         replica.0,
         machine.map(i64::from)
     )

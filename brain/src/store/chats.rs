@@ -5,10 +5,6 @@ use sqlx::{Result, query, query_as, query_scalar};
 use super::{Conn, Time, tickets, triggers};
 use crate::ids::{ThreadId, TicketId, TriggerId};
 
-pub async fn set_said_at(conn: &mut Conn, id: TriggerId, at: Time) -> Result<()> {
-    query!("UPDATE triggers SET said_at = $2 WHERE id = $1", id.0, at).execute(conn).await.map(drop)
-}
-
 /// A message together with its edits.
 pub struct Versions {
     /// Whether any has addressed the agent.

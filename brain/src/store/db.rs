@@ -10,14 +10,16 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use sqlx::{
-    ConnectOptions, Connection, PgPool, Postgres, Transaction,
+    ConnectOptions, Connection, PgPool,
     migrate::MigrateError,
-    pool::PoolConnection,
     postgres::{PgConnectOptions, PgListener, PgPoolOptions},
 };
-use tokio::{sync::Notify, time::timeout};
+use tokio::sync::Notify;
 
-use super::Conn;
+use super::{
+    Conn,
+    pool::{Lent, Pool, Transaction},
+};
 use crate::config::env;
 
 const CONNECTIONS: u32 = 16;
@@ -40,19 +42,22 @@ struct Shared {
 }
 
 struct Pools {
-    work: PgPool,
+    work: Arc<Pool>,
     /// The heartbeat must not queue behind work.
     heartbeat: PgPool,
 }
 
 impl Pools {
     fn new(options: &PgConnectOptions) -> Self {
-        Self { work: pool(options, CONNECTIONS, PATIENCE), heartbeat: pool(options, 1, HEARTBEAT_PATIENCE) }
+        Self { work: Pool::over(pool(options, CONNECTIONS, PATIENCE)), heartbeat: pool(options, 1, HEARTBEAT_PATIENCE) }
     }
 }
 
 fn pool(options: &PgConnectOptions, size: u32, patience: Duration) -> PgPool {
     let pool = PgPoolOptions::new().max_connections(size).acquire_timeout(patience).test_before_acquire(false);
+    // Compiling a statement takes 10 to 100 ms at each run, and Postgres does it for any that it takes to be costly.
+    let pool =
+        pool.after_connect(|conn, _| Box::pin(async { sqlx::raw_sql("SET jit = off").execute(conn).await.map(drop) }));
     pool.connect_lazy_with(options.clone())
 }
 
@@ -84,22 +89,18 @@ impl Db {
         Ok(db)
     }
 
-    pub async fn conn(&self) -> sqlx::Result<PoolConnection<Postgres>> {
-        let acquire = self.0.pools.read().expect("not poisoned").work.acquire();
-        if self.is_away() {
-            return timeout(PATIENCE_IN_OUTAGE, acquire).await.unwrap_or(Err(sqlx::Error::PoolTimedOut));
-        }
-        acquire.await
+    pub async fn conn(&self) -> sqlx::Result<Lent> {
+        let pool = self.0.pools.read().expect("not poisoned").work.clone();
+        pool.lend(if self.is_away() { PATIENCE_IN_OUTAGE } else { PATIENCE }).await
     }
 
-    pub async fn begin(&self) -> sqlx::Result<Transaction<'static, Postgres>> {
-        Transaction::begin(self.conn().await?, None).await
+    pub async fn begin(&self) -> sqlx::Result<Transaction> {
+        self.conn().await?.begin("BEGIN").await
     }
 
     /// A read-only transaction whose queries all see one moment.
-    pub async fn snapshot(&self) -> sqlx::Result<Transaction<'static, Postgres>> {
-        let statement = sqlx::SqlStr::from_static("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
-        Transaction::begin(self.conn().await?, Some(statement)).await
+    pub async fn snapshot(&self) -> sqlx::Result<Transaction> {
+        self.conn().await?.begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await
     }
 
     pub(super) fn heartbeat_pool(&self) -> PgPool {

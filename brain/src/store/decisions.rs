@@ -11,7 +11,9 @@ use crate::{
 
 pub async fn spaces_with_received(conn: &mut Conn) -> Result<Vec<SpaceId>> {
     query_scalar!(
-        "SELECT id FROM spaces s WHERE EXISTS (SELECT FROM decisions WHERE space_id = s.id AND outcome = 'received')"
+        "SELECT id FROM spaces s WHERE (
+             SELECT true FROM decisions WHERE space_id = s.id AND outcome = 'received' AND NOT is_arriving
+             ORDER BY trigger_id LIMIT 1)"
     )
     .fetch_all(conn)
     .await
@@ -20,7 +22,8 @@ pub async fn spaces_with_received(conn: &mut Conn) -> Result<Vec<SpaceId>> {
 /// Without those that wait, or come after one that waits, for its source to complete it.
 pub async fn received(conn: &mut Conn, space: SpaceId, limit: i64) -> Result<Vec<TriggerId>> {
     query_scalar!(
-        "SELECT trigger_id FROM decisions d WHERE space_id = $1 AND outcome = 'received' AND NOT EXISTS (
+        "SELECT trigger_id FROM decisions d WHERE space_id = $1 AND outcome = 'received' AND NOT is_arriving
+           AND NOT EXISTS (
              SELECT FROM triggers t JOIN arrivals a USING (thread_id) WHERE t.id = d.trigger_id AND a.trigger_id <= t.id)
          ORDER BY trigger_id LIMIT $2",
         space.0,
@@ -57,12 +60,23 @@ pub async fn set(conn: &mut Conn, trigger: TriggerId, decision: Decision<'_>) ->
     .map(drop)
 }
 
-/// For a trigger that never comes before the gate.
-pub async fn void(conn: &mut Conn, trigger: TriggerId, reason: &str) -> Result<()> {
-    query!("UPDATE decisions SET outcome = 'filtered', reason = $2 WHERE trigger_id = $1", trigger.0, reason)
-        .execute(conn)
-        .await
-        .map(drop)
+/// For triggers that the gate marks as ignored, each with the reason.
+pub async fn ignore_all(conn: &mut Conn, ignored: Vec<(TriggerId, String)>, policy_version: i32) -> Result<()> {
+    if ignored.is_empty() {
+        return Ok(());
+    }
+    let (ids, reasons): (Vec<_>, Vec<_>) = ignored.into_iter().map(|(id, reason)| (id.0, reason)).unzip();
+    query!(
+        "UPDATE decisions SET outcome = 'filtered', reason = ($2::text[])[array_position($1, trigger_id)],
+                policy_version = $3, class = 'ignored', person = NULL, rules = '{}'
+         WHERE trigger_id = ANY($1)",
+        &ids,
+        &reasons,
+        policy_version
+    )
+    .execute(conn)
+    .await
+    .map(drop)
 }
 
 pub async fn set_rule(conn: &mut Conn, trigger: TriggerId, rule: &str) -> Result<()> {

@@ -30,25 +30,32 @@ pub struct Candidate {
 }
 
 /// Runnable sessions that this replica may take, oldest first. A Worker follows its machine's socket, whoever held
-/// it before. Of a long queue, only as many are listed as could get a slot.
-pub async fn candidates(conn: &mut Conn, me: ReplicaId) -> Result<Vec<Candidate>> {
+/// it before. Of a long queue, only as many are listed as could get a slot. `linked` names the replica's
+/// machines if they are few, so that what waits for other machines costs nothing.
+pub async fn candidates(conn: &mut Conn, me: ReplicaId, linked: Option<&[MachineId]>) -> Result<Vec<Candidate>> {
     query_as!(
         Candidate,
         r#"WITH seated AS (
                SELECT ticket_id, machine_id FROM jobs WHERE running
                UNION SELECT s.ticket_id, s.machine_id FROM subagents a JOIN sessions s ON s.id = a.session_id
                      WHERE a.working AND NOT s.suspended),
+           due AS (
+               SELECT * FROM sessions
+               WHERE machine_id IS NULL AND runnable_at <= clock() AND (holder IS NULL OR NOT is_alive(holder))
+               UNION ALL SELECT * FROM sessions
+               WHERE machine_id = ANY((SELECT $2::bigint[])::bigint[]) AND runnable_at <= clock()
+               UNION ALL SELECT * FROM sessions
+               WHERE (SELECT $2 IS NULL) AND machine_id IS NOT NULL AND runnable_at <= clock()),
            ready AS (
-               SELECT s.id, s.role, s.machine_id, s.urgent, s.runnable_at, t.person, coalesce(m.slots, 64) AS slots,
-                      coalesce(s.ticket_id IN (SELECT ticket_id FROM seated), false) AS has_slot
-               FROM sessions s LEFT JOIN machines m ON m.id = s.machine_id LEFT JOIN tickets t ON t.id = s.ticket_id
-               WHERE s.runnable_at <= clock() AND s.holder IS DISTINCT FROM $1
-                 AND NOT EXISTS (SELECT FROM holds WHERE name = 'pause')
-                 AND CASE WHEN s.machine_id IS NULL THEN s.holder IS NULL OR NOT is_alive(s.holder)
-                          ELSE m.replica_id = $1 AND m.state = 'approved' AND m.unavailable IS NULL END),
+               SELECT id, role, machine_id, urgent, runnable_at, (SELECT person FROM tickets WHERE id = ticket_id),
+                      coalesce(ticket_id IN (SELECT ticket_id FROM seated), false) AS has_slot,
+                      CASE WHEN machine_id IS NULL THEN 64 ELSE (
+                          SELECT slots FROM machines WHERE id = machine_id AND replica_id = $1 AND state = 'approved'
+                            AND unavailable IS NULL) END AS slots
+               FROM due WHERE holder IS DISTINCT FROM $1 AND NOT EXISTS (SELECT FROM holds WHERE name = 'pause')),
            ranked AS (
                SELECT *, row_number() OVER (PARTITION BY role, machine_id, person, urgent, has_slot
-                                            ORDER BY runnable_at, id) AS place FROM ready)
+                                            ORDER BY runnable_at, id) AS place FROM ready WHERE slots IS NOT NULL)
            SELECT id AS "session!: _", role AS "role!: _", machine_id AS "machine?: _", person AS "person?",
                   urgent AS "urgent!", has_slot AS "has_slot!", slots AS "slots!",
                   ARRAY(SELECT t.person FROM tickets t WHERE t.id IN (
@@ -56,7 +63,8 @@ pub async fn candidates(conn: &mut Conn, me: ReplicaId) -> Result<Vec<Candidate>
                       UNION SELECT ticket_id FROM seated WHERE machine_id = ranked.machine_id)
                   ) AS "busy!: Vec<Option<String>>"
            FROM ranked WHERE place <= slots + 1 OR has_slot ORDER BY runnable_at, id"#,
-        me.0
+        me.0,
+        linked.map(numbers) as _
     )
     .fetch_all(conn)
     .await
@@ -93,7 +101,7 @@ pub struct Claimed {
 pub async fn claim(conn: &mut Conn, me: ReplicaId, sessions: &[SessionId]) -> Result<Vec<Claimed>> {
     query!(
         "UPDATE sessions SET holder = $1, epoch = epoch + 1 WHERE id IN (
-             SELECT id FROM sessions s WHERE id = ANY($2) AND runnable_at <= clock()
+             SELECT id FROM sessions s WHERE id = ANY((SELECT $2::bigint[])::bigint[]) AND runnable_at <= clock()
                AND CASE WHEN machine_id IS NULL THEN holder IS NULL OR NOT is_alive(holder)
                         ELSE EXISTS (SELECT FROM machines m WHERE m.id = s.machine_id AND m.replica_id = $1)
                              AND (holder IS NULL OR NOT is_draining(holder)) END

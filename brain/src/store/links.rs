@@ -12,11 +12,11 @@ pub async fn reconcile(conn: &mut Conn, me: ReplicaId, links: &[(MachineId, i64)
     let (machines, epochs): (Vec<_>, Vec<_>) = links.iter().copied().unzip();
     query!(
         r#"WITH here AS (SELECT * FROM unnest($2::bigint[], $3::bigint[]) AS link (id, epoch)),
-           gone AS (UPDATE machines m SET replica_id = NULL, seen_at = clock()
-                    WHERE replica_id = $1 AND seen_at < clock() - interval '30 seconds'
-                      AND NOT EXISTS (SELECT FROM here WHERE id = m.id))
-           SELECT id AS "id!: MachineId", epoch AS "epoch!" FROM here h
-           WHERE NOT EXISTS (SELECT FROM machines WHERE id = h.id AND link_epoch = h.epoch AND replica_id = $1)"#,
+           recorded AS (SELECT id, link_epoch FROM machines WHERE replica_id = $1),
+           gone AS (UPDATE machines SET replica_id = NULL, seen_at = clock()
+                    WHERE id = ANY(ARRAY(SELECT id FROM recorded EXCEPT SELECT id FROM here))
+                      AND replica_id = $1 AND seen_at < clock() - interval '30 seconds')
+           SELECT id AS "id!: MachineId", epoch AS "epoch!" FROM here EXCEPT SELECT * FROM recorded"#,
         me.0,
         &numbers(&machines),
         &epochs

@@ -148,7 +148,7 @@ async fn get_all(conn: &mut Conn, ids: &[MachineId]) -> Result<Vec<Machine>> {
                   (SELECT count(*) FROM (
                        SELECT ticket_id FROM sessions WHERE runnable_at IS NOT NULL AND machine_id = m.id
                        UNION SELECT ticket_id FROM jobs WHERE running AND machine_id = m.id) busy) AS "load!"
-           FROM machines m WHERE id = ANY($1) ORDER BY id"#,
+           FROM machines m WHERE id = ANY((SELECT $1::bigint[])::bigint[]) ORDER BY id"#,
         &super::numbers(ids)
     )
     .fetch_all(conn)

@@ -13,6 +13,7 @@ pub mod documents;
 pub mod inbox;
 pub mod incidents;
 pub mod inputs;
+pub mod intake;
 pub mod jobs;
 pub mod leases;
 pub mod ledgers;
@@ -22,6 +23,7 @@ pub mod memories;
 pub mod moves;
 pub mod overview;
 pub mod people;
+mod pool;
 pub mod posts;
 pub mod prompts;
 pub mod pulls;
@@ -42,6 +44,7 @@ pub mod vitals;
 pub mod watches;
 
 pub use db::{Db, is_outage};
+pub use pool::Transaction;
 
 pub type Conn = sqlx::PgConnection;
 pub type Time = chrono::DateTime<chrono::Utc>;
@@ -50,6 +53,7 @@ pub async fn now(conn: &mut Conn) -> sqlx::Result<Time> {
     sqlx::query_scalar!(r#"SELECT clock() AS "now!""#).fetch_one(conn).await
 }
 
+/// A costly query takes the array through a subquery. Postgres would otherwise see its length, and plan anew each time.
 fn numbers<T: Copy + Into<i64>>(ids: &[T]) -> Vec<i64> {
     ids.iter().map(|&id| id.into()).collect()
 }

@@ -42,8 +42,9 @@ pub async fn offline_since(conn: &mut Conn, machine: MachineId) -> Result<Option
 /// The workspaces that one machine, or any whose socket `replica` holds, has not confirmed as closed.
 pub async fn halts(conn: &mut Conn, replica: ReplicaId, machine: Option<MachineId>) -> Result<Vec<(MachineId, OpId)>> {
     query!(
-        r#"SELECT v.machine_id, v.workspace AS "workspace: [u8; 16]" FROM moves v JOIN machines m ON m.id = v.machine_id
-           WHERE v.halt_pending AND m.replica_id = $1 AND m.id = coalesce($2, m.id)"#,
+        r#"SELECT v.machine_id, v.workspace AS "workspace: [u8; 16]" FROM moves v
+           WHERE halt_pending AND machine_id = coalesce($2, machine_id)
+             AND (SELECT replica_id FROM machines WHERE id = machine_id) = $1"#,
         replica.0,
         machine.map(i64::from)
     )

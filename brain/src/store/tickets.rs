@@ -56,7 +56,7 @@ pub async fn get_all(conn: &mut Conn, ids: &[TicketId]) -> Result<Vec<Ticket>> {
                   a.branch, a.commit, t.created_at AS "created_at!"
            FROM tickets t JOIN sessions s ON s.ticket_id = t.id AND s.role = 'worker'
            LEFT JOIN assignments a ON a.ticket_id = t.id LEFT JOIN machines m ON m.id = a.machine_id
-           WHERE t.id = ANY($1) ORDER BY t.id DESC"#,
+           WHERE t.id = ANY((SELECT $1::bigint[])::bigint[]) ORDER BY t.id DESC"#,
         &numbers(ids)
     )
     .fetch_all(conn)
@@ -156,10 +156,13 @@ pub struct OpenFilter<'a> {
 /// Tickets that have not ended, newest first.
 pub async fn open(conn: &mut Conn, space: SpaceId, filter: OpenFilter<'_>) -> Result<Vec<Ticket>> {
     let ids = query_scalar!(
-        "SELECT id FROM tickets WHERE space_id = $1 AND stage IN ('waiting_for_machine', 'working', 'asking', 'parked')
-           AND stage = coalesce($2, stage) AND ($3::text IS NULL OR person = $3)
-           AND id < $4
-         ORDER BY id DESC LIMIT $5",
+        r#"(SELECT id AS "id!: TicketId" FROM tickets
+            WHERE $2::text IS NULL AND space_id = $1 AND stage IN ('waiting_for_machine', 'working', 'asking', 'parked')
+              AND ($3::text IS NULL OR person = $3) AND id < $4 ORDER BY id DESC LIMIT $5)
+           UNION ALL
+           (SELECT id FROM tickets
+            WHERE $2 IN ('waiting_for_machine', 'working', 'asking', 'parked') AND space_id = $1 AND stage = $2
+              AND ($3::text IS NULL OR person = $3) AND id < $4 ORDER BY id DESC LIMIT $5)"#,
         space.0,
         filter.stage.map(Stage::as_str),
         filter.person,
@@ -232,6 +235,10 @@ pub async fn stranded(conn: &mut Conn) -> Result<Vec<Due>> {
         Due,
         "SELECT t.space_id AS space, t.id AS ticket FROM tickets t LEFT JOIN assignments a ON a.ticket_id = t.id
          WHERE t.stage IN ('waiting_for_machine', 'working', 'asking', 'parked')
+           AND t.id = ANY(ARRAY(
+               SELECT ticket_id FROM assignments WHERE machine_id = ANY(ARRAY(
+                   SELECT id FROM machines WHERE state = 'revoked' UNION SELECT id FROM machines WHERE must_evict))
+               UNION SELECT id FROM tickets WHERE wanted_machine IS NOT NULL))
            AND coalesce(a.machine_id, t.wanted_machine) IN (
                SELECT id FROM machines WHERE state = 'revoked' OR must_evict AND owner IS DISTINCT FROM t.person)
            AND NOT (t.stage = 'parked' AND t.parked_for = 'policy' AND t.person IS NOT NULL
@@ -258,14 +265,15 @@ pub async fn untold_waits(conn: &mut Conn, unplaced_s: f64, offline_s: f64) -> R
             WHERE stage = 'waiting_for_machine' AND NOT told_of_wait
               AND created_at < clock() - make_interval(secs => $1) LIMIT 100)
            UNION ALL
-           (SELECT t.space_id, t.id FROM (
-                SELECT ticket_id, machine_id FROM sessions
-                WHERE runnable_at < clock() - make_interval(secs => $2) AND holder IS NULL
-                UNION SELECT ticket_id, machine_id FROM jobs WHERE running) s
-            JOIN machines m ON m.id = s.machine_id JOIN tickets t ON t.id = s.ticket_id
-            WHERE t.stage = 'working' AND NOT t.told_of_wait
-              AND (m.unavailable IS NOT NULL OR NOT is_alive(m.replica_id))
-              AND m.seen_at < clock() - make_interval(secs => $2) LIMIT 100)"#,
+           (SELECT t.space_id, t.id FROM tickets t WHERE t.stage = 'working' AND NOT t.told_of_wait AND (
+                SELECT true FROM (
+                    SELECT machine_id FROM sessions
+                    WHERE ticket_id = t.id AND runnable_at < clock() - make_interval(secs => $2) AND holder IS NULL
+                    UNION ALL SELECT machine_id FROM jobs WHERE ticket_id = t.id AND running) s
+                JOIN machines m ON m.id = s.machine_id
+                WHERE (m.unavailable IS NOT NULL OR NOT is_alive(m.replica_id))
+                  AND m.seen_at < clock() - make_interval(secs => $2) LIMIT 1)
+            LIMIT 100)"#,
         unplaced_s,
         offline_s
     )

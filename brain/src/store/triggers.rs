@@ -49,107 +49,10 @@ pub async fn branch(conn: &mut Conn, thread: ThreadId) -> Result<Option<String>>
     query_scalar!("SELECT branch FROM threads WHERE id = $1", thread.0).fetch_one(conn).await
 }
 
-pub struct NewTrigger<'a> {
-    pub space: SpaceId,
-    pub source: &'a str,
-    pub thread_key: &'a str,
-    pub account: &'a str,
-    pub sender: Sender,
-    /// The same key is the same trigger: from one token's holder, or from anyone on a service.
-    pub key: Option<&'a str>,
-    pub event: &'a str,
-    pub addressed: bool,
-    pub text: &'a str,
-    pub schedule: Option<ScheduleId>,
-    pub target: Option<&'a Target>,
-}
-
 #[derive(Serialize, schemars::JsonSchema)]
 pub struct Receipt {
     pub trigger_id: TriggerId,
     pub thread_id: ThreadId,
-}
-
-pub async fn insert(conn: &mut Conn, new: &NewTrigger<'_>) -> Result<Receipt> {
-    Ok(insert_once(conn, new).await?.0)
-}
-
-/// Also returns whether the trigger is new.
-pub async fn insert_once(conn: &mut Conn, new: &NewTrigger<'_>) -> Result<(Receipt, bool)> {
-    let thread_id = ensure_thread(conn, new.space, new.source, new.thread_key).await?;
-    let inserted = query_scalar!(
-        "WITH new AS (
-             INSERT INTO triggers
-                 (space_id, thread_id, source, account, sender, key, event, addressed, text, schedule_id, target)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) ON CONFLICT DO NOTHING RETURNING id)
-         INSERT INTO decisions (trigger_id, space_id) SELECT id, $1 FROM new RETURNING trigger_id",
-        new.space.0,
-        thread_id.0,
-        new.source,
-        new.account,
-        new.sender.as_str(),
-        new.key,
-        new.event,
-        new.addressed,
-        new.text,
-        new.schedule.map(i64::from),
-        new.target.map(Json) as _
-    )
-    .fetch_optional(&mut *conn)
-    .await?;
-    if let Some(trigger_id) = inserted {
-        return Ok((Receipt { trigger_id, thread_id }, true));
-    }
-    query_as!(
-        Receipt,
-        "SELECT id AS trigger_id, thread_id FROM triggers
-         WHERE source = $2 AND key = $4 AND (source <> 'api' OR space_id = $1 AND account = $3)",
-        new.space.0,
-        new.source,
-        new.account,
-        new.key
-    )
-    .fetch_one(conn)
-    .await
-    .map(|receipt| (receipt, false))
-}
-
-/// Adds what only a service's triggers have, in the transaction that inserts one.
-pub async fn locate(
-    conn: &mut Conn,
-    id: TriggerId,
-    address: Option<&str>,
-    revises: Option<TriggerId>,
-    remote: Option<&str>,
-) -> Result<()> {
-    query!(
-        "WITH located AS (UPDATE triggers SET address = $2, revises = $3 WHERE id = $1 RETURNING thread_id)
-         UPDATE threads SET remote = $4 FROM located
-         WHERE id = thread_id AND $4::text IS NOT NULL AND remote IS DISTINCT FROM $4",
-        id.0,
-        address,
-        revises.map(i64::from),
-        remote
-    )
-    .execute(conn)
-    .await
-    .map(drop)
-}
-
-/// Writes what a source has fetched, before anything has read the trigger.
-pub async fn complete(conn: &mut Conn, trigger: &Trigger) -> Result<()> {
-    query!(
-        "UPDATE triggers SET account = $2, sender = $3, addressed = $4, text = $5, address = $6 WHERE id = $1",
-        trigger.id.0,
-        trigger.account,
-        trigger.sender.as_str(),
-        trigger.addressed,
-        trigger.text,
-        trigger.address
-    )
-    .execute(conn)
-    .await
-    .map(drop)
 }
 
 /// A trigger with its Decision.
@@ -205,7 +108,7 @@ pub async fn get_all(conn: &mut Conn, ids: &[TriggerId]) -> Result<Vec<Trigger>>
                 t.event, t.addressed, t.text, t.schedule_id AS schedule, t.address, t.revises, h.remote, t.created_at,
                 d.outcome, d.reason, d.policy_version, d.class, d.person, d.rules, d.is_right, t.target AS "target: _"
          FROM triggers t JOIN threads h ON h.id = t.thread_id JOIN decisions d ON d.trigger_id = t.id
-         WHERE t.id = ANY($1) ORDER BY t.id"#,
+         WHERE t.id = ANY((SELECT $1::bigint[])::bigint[]) ORDER BY t.id"#,
         &numbers(ids)
     )
     .fetch_all(conn)

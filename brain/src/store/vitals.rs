@@ -59,7 +59,7 @@ pub async fn backlogs(conn: &mut Conn, patience_s: f64) -> Result<Vec<Backlog>> 
     query_as!(
         Backlog,
         r#"WITH waiting AS (
-               SELECT trigger_id FROM decisions d WHERE outcome = 'received' AND NOT EXISTS (
+               SELECT trigger_id FROM decisions d WHERE outcome = 'received' AND NOT is_arriving AND NOT EXISTS (
                    SELECT FROM triggers t JOIN arrivals a USING (thread_id) WHERE t.id = d.trigger_id)
                UNION ALL
                SELECT i.trigger_id FROM sessions s JOIN inbox i ON i.session_id = s.id
@@ -110,7 +110,8 @@ pub async fn gauges(conn: &mut Conn) -> Result<Vec<(String, String, f64)>> {
                                         ELSE 'offline' END, count(*) FROM machines GROUP BY 2
            UNION ALL SELECT 'sessions', CASE WHEN is_alive(holder) THEN 'running' WHEN runnable_at <= clock() THEN 'queued'
                                         ELSE 'waiting' END, count(*) FROM sessions WHERE runnable_at IS NOT NULL GROUP BY 2
-           UNION ALL SELECT 'triggers_waiting', 'gate', count(*) FROM decisions WHERE outcome = 'received'
+           UNION ALL SELECT 'triggers_waiting', 'gate', count(*) FROM decisions
+               WHERE space_id = ANY(ARRAY(SELECT id FROM spaces)) AND outcome = 'received'
            UNION ALL SELECT 'triggers_waiting', 'router', count(i.trigger_id)
                      FROM sessions s JOIN inbox i ON i.session_id = s.id WHERE s.role = 'router'
            UNION ALL SELECT 'posts', 'due', count(*) FROM posts WHERE sent_at IS NULL AND failed_at IS NULL AND due_at <= clock()

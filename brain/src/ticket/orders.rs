@@ -15,8 +15,9 @@ use crate::{
     states::{Class, Disposition, Enrollment, Sender, Stage},
     store::{
         decisions::{self, Decision},
+        intake::NewTrigger,
         tickets::{self, Ticket},
-        triggers::{self, NewTrigger, Receipt},
+        triggers::{self, Receipt},
     },
     text::headline,
 };
@@ -43,6 +44,7 @@ async fn say(tx: &mut Tx, who: Speaker<'_>, thread_key: &str, text: &str, key: O
         text,
         schedule: None,
         target: None,
+        delivered: Default::default(),
     };
     intake::receive(tx, new).await
 }

@@ -86,3 +86,20 @@ async fn slots_cap_a_machine_the_queue_is_fair_and_a_follow_up_takes_the_spare()
     world.say("slow 2", "finish").await;
     worker_results(&world, &fourth, 0).await;
 }
+
+#[tokio::test]
+async fn what_a_job_left_in_tmp_is_still_there_when_the_worker_hears_of_its_end() {
+    let job = "until [ -e go ]; do sleep 0.02; done; echo kept >/tmp/log";
+    let worker = move |r: &Request| match r.replies {
+        0 => Answer::call("bash", json!({"command": job, "background": true})),
+        1 => Answer::text("Waiting."),
+        2 => Answer::bash("cat /tmp/log"),
+        _ => Answer::report("done", "Done."),
+    };
+    let mut world = World::builder().script(roles(worker)).with_hand().start().await;
+    let asked = world.ask("Build").await;
+    at_rest(&world, &world.ticket_of(&asked).await).await;
+    std::fs::write(world.hand().workspace_file("calc.sh").await.with_file_name("go"), "").unwrap();
+    world.replies(&asked, 1).await;
+    assert_has(&world.model.requests_of(Role::Worker).pop().unwrap().last_results()[0].text, "kept");
+}

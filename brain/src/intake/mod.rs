@@ -1,11 +1,16 @@
 //! Stores what comes in. It takes no lock and waits for nothing else; the gate looks at it afterwards.
 
+mod queue;
+
+pub use queue::Queue;
+
 use crate::{
     error::{Result, refuse},
     mask::mask,
     store::{
         Conn,
-        triggers::{self, NewTrigger, Receipt},
+        intake::{self, NewTrigger, Row},
+        triggers::Receipt,
     },
     text::Text,
 };
@@ -16,7 +21,13 @@ pub const API: &str = "api";
 pub const MAX_TEXT_BYTES: usize = 256 << 10;
 const MAX_KEY_BYTES: usize = 256;
 
+/// As part of the caller's transaction.
 pub async fn receive(conn: &mut Conn, new: NewTrigger<'_>) -> Result<Receipt> {
+    Ok(intake::insert(conn, &checked(new)?).await?.receipt)
+}
+
+/// For a sender who can be told of a refusal.
+pub fn checked(new: NewTrigger) -> Result<Row> {
     if new.text.trim().is_empty() {
         refuse!("`text` is empty");
     }
@@ -24,7 +35,7 @@ pub async fn receive(conn: &mut Conn, new: NewTrigger<'_>) -> Result<Receipt> {
         refuse!("`text` has {} bytes, and the limit is {MAX_TEXT_BYTES}", new.text.len());
     }
     check_keys(&new)?;
-    Ok(triggers::insert(conn, &NewTrigger { text: &mask(new.text), ..new }).await?)
+    Ok(Row::from(&NewTrigger { text: &mask(new.text), ..new }))
 }
 
 /// A service's text as it is stored. Nobody could be told of a refusal, so what is over the limit is cut.
