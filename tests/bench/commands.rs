@@ -7,13 +7,13 @@ use manyhands_protocol::{
     message::{FromHand, ToHand},
 };
 use manyhands_tests::{
-    SampleRepo,
+    SampleRepo, binary,
     hand::{Rig, Ticket, bash},
-    process::{descendants, status},
+    process::descendants,
 };
 use serde_json::{Value, json};
 
-use crate::percentile;
+use crate::{percentile, usage};
 
 const WARM_UPS: usize = 10;
 const RUNS: usize = 300;
@@ -29,6 +29,7 @@ pub async fn measure() -> Value {
     let working_rss_mib = settled_memory(&mut rig).await;
     rig.rest(&ticket).await;
     let idle_rss_mib = settled_memory(&mut rig).await;
+    let idle_cpu_percent = usage::cpu_percent(rig.daemon().pid(), Duration::from_secs(3)).await;
 
     let mut times = Vec::new();
     for _ in 0..WARM_UPS + RUNS {
@@ -43,6 +44,8 @@ pub async fn measure() -> Value {
         "per_s_16": total as f64 / run(&mut rig, &ticket, LANES, total).await,
         "idle_rss_mib": idle_rss_mib,
         "working_rss_mib": working_rss_mib,
+        "idle_cpu_percent": idle_cpu_percent,
+        "binary_mb": binary("hand").metadata().expect("it was just run").len() as f64 / 1e6,
     })
 }
 
@@ -71,7 +74,5 @@ async fn run(rig: &mut Rig, ticket: &Ticket, at_once: usize, total: usize) -> f6
 async fn settled_memory(rig: &mut Rig) -> f64 {
     tokio::time::sleep(Duration::from_secs(1)).await;
     let daemon = rig.daemon().pid();
-    let kib =
-        descendants(daemon).into_iter().chain([daemon]).filter_map(|pid| status(pid, "VmRSS")?.parse::<f64>().ok());
-    kib.sum::<f64>() / 1024.0
+    descendants(daemon).into_iter().chain([daemon]).map(|pid| usage::mebibytes(pid, "VmRSS")).sum()
 }

@@ -2,11 +2,16 @@
 //!
 //! Each subject gives one JSON object. Ours use the peers' names for the same figures.
 
+mod bulk;
 mod commands;
 mod coordination;
 mod panel;
+mod scale;
 mod steps;
 mod table;
+mod usage;
+mod webhooks;
+mod workspaces;
 
 use std::{
     fs,
@@ -15,14 +20,22 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use manyhands_tests::{World, postgres};
 use serde_json::{Value, json};
 
 #[derive(Parser)]
 enum Benchmark {
-    /// Steps and commands, beside the peers if their `run.sh` is given
-    Peers { script: Option<String> },
+    /// The brain and the hand, beside the peers
+    Peers {
+        /// By default, all
+        parts: Vec<Part>,
+        /// The peers' `run.sh`. Without it only Manyhands is measured
+        #[arg(long, env = "PEERS_SCRIPT")]
+        script: Option<String>,
+    },
+    /// The panel's pages, with a short history and a long one
+    Panel,
     /// A flood of messages with simulated work
     Coordination {
         /// Use the model that BRAIN_MODEL_URL and its fellows name, in real time
@@ -36,10 +49,47 @@ enum Benchmark {
     Router,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Steps,
+    Webhooks,
+    Commands,
+    Bulk,
+    Workspaces,
+    Crowd,
+    Idle,
+}
+
+impl Part {
+    /// By their names in the peers' `run.sh`.
+    fn peers(self) -> &'static [&'static str] {
+        match self {
+            Self::Steps => &["sql", "dbos"],
+            Self::Webhooks => &["floor-pg"],
+            Self::Commands => &["floor-exec", "swerex", "ssh-library"],
+            Self::Bulk => &["ssh-library"],
+            Self::Workspaces | Self::Crowd | Self::Idle => &[],
+        }
+    }
+
+    async fn measure(self) -> Value {
+        match self {
+            Self::Steps => steps::measure().await,
+            Self::Webhooks => webhooks::measure().await,
+            Self::Commands => commands::measure().await,
+            Self::Bulk => bulk::measure().await,
+            Self::Workspaces => workspaces::measure().await,
+            Self::Crowd => scale::crowd().await,
+            Self::Idle => scale::idle().await,
+        }
+    }
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let rows = match Benchmark::parse() {
-        Benchmark::Peers { script } => return beside_peers(script).await,
+        Benchmark::Peers { parts, script } => return beside_peers(&parts, script.as_deref()).await,
+        Benchmark::Panel => return panel::measure().await,
         Benchmark::Coordination { real_model, plot } => coordination::measure(real_model, plot.as_deref()).await,
         Benchmark::Router => coordination::router::measure().await,
     };
@@ -47,23 +97,21 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
-async fn beside_peers(peers: Option<String>) -> Result<()> {
-    if peers.as_deref() == Some("--panel") {
-        return panel::measure().await;
+async fn beside_peers(parts: &[Part], script: Option<&str>) -> Result<()> {
+    let (cores, load) = (std::thread::available_parallelism()?, fs::read_to_string("/proc/loadavg")?);
+    let mut figures = json!({"machine": {"cores": cores, "load_before": load.split_whitespace().next()}});
+    for part in if parts.is_empty() { Part::value_variants() } else { parts } {
+        for (script, peer) in part.peers().iter().filter_map(|peer| Some((script?, *peer))) {
+            if figures[peer].is_null() {
+                figures[peer] = measure_peer(script, peer)?;
+            }
+        }
+        let name = part.to_possible_value().context("every part has a name")?;
+        eprintln!("Measuring {}", name.get_name());
+        figures[name.get_name()] = part.measure().await;
+        // What a part has written must not be flushed during the next.
+        rustix::fs::sync();
     }
-    let peer = |name| peers.as_deref().map_or(Ok(Value::Null), |script| measure_peer(script, name));
-    let load = std::fs::read_to_string("/proc/loadavg")?;
-
-    let dbos = peer("dbos")?;
-    eprintln!("Measuring the brain");
-    let brain = steps::measure().await;
-    let ssh = peer("ssh-library")?;
-    eprintln!("Measuring the hand");
-    let hand = commands::measure().await;
-
-    let cores = std::thread::available_parallelism()?;
-    let machine = json!({"cores": cores, "load_before": load.split_whitespace().next()});
-    let figures = json!({"machine": machine, "brain": brain, "dbos": dbos, "hand": hand, "ssh": ssh});
     println!("{}\n{figures}", table::render(&figures));
     Ok(())
 }

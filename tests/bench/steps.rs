@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use manyhands_tests::{
     World,
-    model::{Answer, Gate, Role, ScriptedModel, Usage, default_router},
+    model::{Answer, Gate, Role, ScriptedModel, default_router},
     postgres::Postgres,
     within,
 };
@@ -18,21 +18,27 @@ const LOOPS: usize = 32;
 const LONGEST: usize = 200;
 const FILE_BYTES: usize = 2048;
 const REPEATS: usize = 5;
+/// One loop of 200 reads about 11 million tokens, so the default budgets would soon end the benchmark.
+const BUDGETS: &str = "[budgets]\nticket = { tokens = 1_000_000_000 }\nperson_per_day = { tokens = 100_000_000_000 }\n\
+                       day = { tokens = 100_000_000_000 }";
 
 pub async fn measure() -> Value {
-    let world = start().await;
-    run(&world, 1, 5).await;
+    figures(&start().await).await
+}
 
-    let (n20_ms_per_step, set_up_ms) = medians(&world, 20).await;
-    let before = megabytes(&world).await;
-    run(&world, 1, LONGEST).await;
-    let after = megabytes(&world).await;
-    let (n200_ms_per_step, _) = medians(&world, LONGEST).await;
-    run(&world, LOOPS, 2).await;
+pub async fn figures(world: &World) -> Value {
+    run(world, 1, 5).await;
+
+    let (n20_ms_per_step, set_up_ms) = medians(world, 20).await;
+    let before = megabytes(world).await;
+    run(world, 1, LONGEST).await;
+    let after = megabytes(world).await;
+    let (n200_ms_per_step, _) = medians(world, LONGEST).await;
+    run(world, LOOPS, 2).await;
     json!({
         "n20_ms_per_step": n20_ms_per_step,
         "n200_ms_per_step": n200_ms_per_step,
-        "steps_per_s_32x50": (LOOPS * 50) as f64 / run(&world, LOOPS, 50).await.steps,
+        "steps_per_s_32x50": (LOOPS * 50) as f64 / run(world, LOOPS, 50).await.steps,
         "n200_growth_mb": after[0] - before[0],
         "n200_written_mb": after[1] - before[1],
         "set_up_ms": set_up_ms,
@@ -40,7 +46,7 @@ pub async fn measure() -> Value {
 }
 
 /// A stock Postgres, one replica, and a hand with a slot for every loop.
-async fn start() -> World {
+pub async fn start() -> World {
     let model = ScriptedModel::for_benchmarks(default_router).await;
     let database = Postgres::start(&[]).create_database();
     let mut world = World::builder()
@@ -50,6 +56,8 @@ async fn start() -> World {
         .config("[limits]\nrequests_per_second = 0")
         .start()
         .await;
+
+    world.apply_policy(BUDGETS).await;
 
     // Random, so that compression hides nothing.
     let random_text = || STANDARD.encode(manyhands_protocol::random_bytes::<{ FILE_BYTES / 4 * 3 }>());
@@ -78,9 +86,7 @@ async fn run(world: &World, loops: usize, steps: usize) -> Seconds {
     let (progress, start_line) = (Arc::new(watch::Sender::new(Progress::default())), Gate::new());
     let (mut seen, held) = (progress.subscribe(), start_line.clone());
     world.model.set_script(move |request| {
-        // Counted by their size, these requests would come close to a person's daily budget.
-        let usage = Usage { input: 1000, output: 20, ..Usage::default() };
-        let read = || Answer::call("read", json!({"path": format!("file_{}", request.replies)})).with_usage(usage);
+        let read = || Answer::call("read", json!({"path": format!("file_{}", request.replies)}));
         if request.role != Role::Worker {
             let reports = request.cards().iter().filter(|card| card.state.as_deref() == Some("done")).count();
             progress.send_modify(|progress| progress.reported += reports);

@@ -2,42 +2,61 @@
 
 use serde_json::Value;
 
-/// What is measured, our figure, the peer's, and the digits to show.
-struct Row(&'static str, &'static str, &'static str, usize);
+/// What is measured, the digits to show, our figure, and each thing that it stands beside with its figure. A figure is
+/// a JSON pointer.
+struct Row(&'static str, usize, &'static str, &'static [(&'static str, &'static str)]);
 
-const BRAIN: [Row; 6] = [
-    Row("Step in one loop of 20, ms", "n20_ms_per_step", "n20_ms_per_step", 2),
-    Row("Step in one loop of 200, ms", "n200_ms_per_step", "n200_ms_per_step", 2),
-    Row("Steps a second, 32 loops of 50", "steps_per_s_32x50", "steps_per_s_32x50", 0),
-    Row("Database growth over 200 steps, MB", "n200_growth_mb", "n200_growth_mb", 2),
-    Row("Write-ahead log over 200 steps, MB", "n200_written_mb", "n200_written_mb", 2),
-    Row("Before the first step: intake, Router, clone, sandbox, ms", "set_up_ms", "", 0),
+#[rustfmt::skip]
+const ROWS: &[Row] = &[
+    Row("Step in one loop of 20, ms", 2, "/steps/n20_ms_per_step", &[("DBOS", "/dbos/n20_ms_per_step"), ("two bare INSERTs", "/sql/n20_ms_per_step")]),
+    Row("Step in one loop of 200, ms", 2, "/steps/n200_ms_per_step", &[("DBOS", "/dbos/n200_ms_per_step")]),
+    Row("Steps a second, 32 loops of 50", 0, "/steps/steps_per_s_32x50", &[("DBOS", "/dbos/steps_per_s_32x50"), ("two bare INSERTs", "/sql/steps_per_s_32x50")]),
+    Row("Database growth over 200 steps, MB", 2, "/steps/n200_growth_mb", &[("DBOS", "/dbos/n200_growth_mb")]),
+    Row("Write-ahead log over 200 steps, MB", 2, "/steps/n200_written_mb", &[("DBOS", "/dbos/n200_written_mb")]),
+    Row("Before the first step: intake, Router, clone, sandbox, ms", 0, "/steps/set_up_ms", &[]),
+    Row("Signed webhooks stored a second, 32 clients", 0, "/webhooks/stored_per_s_32", &[("bare INSERTs", "/floor-pg/insert_2kb_tps_32")]),
+    Row("The same until each is decided", 0, "/webhooks/decided_per_s_32", &[]),
+    Row("`true`, median, ms", 2, "/commands/p50_ms", &[("SSH", "/ssh-library/p50_ms"), ("SWE-ReX", "/swerex/p50_ms"), ("bare bash", "/floor-exec/bash_p50_ms")]),
+    Row("`true`, 99th percentile, ms", 2, "/commands/p99_ms", &[("SSH", "/ssh-library/p99_ms")]),
+    Row("Commands a second, 16 at once", 0, "/commands/per_s_16", &[("SSH", "/ssh-library/per_s_16"), ("bare bash", "/floor-exec/bash_per_s_16")]),
+    Row("A command that prints 100 MB, s", 3, "/bulk/bulk_100mb_s", &[("SSH", "/ssh-library/bulk_100mb_s")]),
+    Row("Growth of the hand's peak memory over that, MiB", 1, "/bulk/growth_mib", &[]),
+    Row("The hand's memory when connected and idle, MiB", 1, "/commands/idle_rss_mib", &[("SSH", "/ssh-library/idle_rss_mib")]),
+    Row("The same with one sandbox open", 1, "/commands/working_rss_mib", &[]),
+    Row("The idle hand's CPU, % of a core", 3, "/commands/idle_cpu_percent", &[]),
+    Row("The hand's binary, MB", 1, "/commands/binary_mb", &[]),
+    Row("A further workspace of 20,000 files, s", 2, "/workspaces/open_s", &[("`git worktree add`", "/workspaces/worktree_s")]),
+    Row("100 MB through the proxy over HTTP, s", 3, "/bulk/http_s", &[("directly", "/bulk/http_direct_s")]),
+    Row("The same over HTTPS", 3, "/bulk/https_s", &[("directly", "/bulk/https_direct_s")]),
+    Row("The same from a host that has a secret, scrubbed", 3, "/bulk/scrubbed_s", &[("directly", "/bulk/scrubbed_direct_s")]),
+    Row("10,000 hands: time to connect, s", 1, "/crowd/connect_s", &[]),
+    Row("10,000 hands: the replica's peak memory, MiB", 0, "/crowd/hands_mib", &[]),
+    Row("10,000 hands: its CPU, % of a core", 1, "/crowd/hands_cpu_percent", &[]),
+    Row("1,000 Workers beside them: until all call their model, s", 1, "/crowd/start_workers_s", &[]),
+    Row("1,000 Workers: CPU while they wait, % of a core", 1, "/crowd/workers_cpu_percent", &[]),
+    Row("1,000 Workers: from the replies to the last result, s", 1, "/crowd/end_workers_s", &[]),
+    Row("1,000 Workers: peak memory, MiB", 0, "/crowd/workers_mib", &[]),
+    Row("100,000 idle tickets: step in a loop of 20, ms", 2, "/idle/with/n20_ms_per_step", &[("without", "/idle/without/n20_ms_per_step")]),
+    Row("100,000 idle tickets: step in a loop of 200, ms", 2, "/idle/with/n200_ms_per_step", &[("without", "/idle/without/n200_ms_per_step")]),
+    Row("100,000 idle tickets: steps a second", 0, "/idle/with/steps_per_s_32x50", &[("without", "/idle/without/steps_per_s_32x50")]),
+    Row("100,000 idle tickets: before the first step, ms", 0, "/idle/with/set_up_ms", &[("without", "/idle/without/set_up_ms")]),
 ];
 
-const HAND: [Row; 5] = [
-    Row("`true`, median, ms", "p50_ms", "p50_ms", 2),
-    Row("`true`, 99th percentile, ms", "p99_ms", "p99_ms", 2),
-    Row("Commands a second, 16 at once", "per_s_16", "per_s_16", 0),
-    Row("Memory when connected and idle, MiB", "idle_rss_mib", "idle_rss_mib", 1),
-    Row("Memory with one sandbox open, MiB", "working_rss_mib", "idle_rss_mib", 1),
-];
-
+/// What was not measured is left out.
 pub fn render(figures: &Value) -> String {
-    let mut lines = vec![line(["Measure", "Manyhands", "Peer", "", "Times better"]), line(["---"; 5])];
-    let sections = [(&BRAIN[..], "brain", "dbos", "DBOS"), (&HAND[..], "hand", "ssh", "SSH")];
-    for (rows, subject, peer, peer_name) in sections {
-        for Row(measure, our_key, their_key, digits) in rows {
-            let (ours, theirs) = (figures[subject][our_key].as_f64(), figures[peer][their_key].as_f64());
-            let more_is_better = our_key.contains("per_s_");
-            let ratio = ours.zip(theirs).map(|(us, them)| if more_is_better { us / them } else { them / us });
-            let show = |figure: Option<f64>, digits| figure.map(|it| format!("{it:.digits$}")).unwrap_or_default();
-            let peer_name = if theirs.is_some() { peer_name } else { "" };
-            lines.push(line([measure, &show(ours, *digits), peer_name, &show(theirs, *digits), &show(ratio, 2)]));
-        }
+    let mut table = line(["Measure", "Manyhands", "Beside it (and how many times better we are)"]) + &line(["---"; 3]);
+    for Row(measure, digits, pointer, others) in ROWS {
+        let Some(ours) = figures.pointer(pointer).and_then(Value::as_f64) else { continue };
+        let others = others.iter().filter_map(|(name, theirs)| {
+            let theirs = figures.pointer(theirs)?.as_f64()?;
+            let ratio = if pointer.contains("per_s_") { ours / theirs } else { theirs / ours };
+            Some(format!("{name} {theirs:.digits$} ({ratio:.2})"))
+        });
+        table += &line([measure, &format!("{ours:.digits$}"), &Vec::from_iter(others).join("; ")]);
     }
-    lines.concat()
+    table
 }
 
-fn line([measure, ours, peer, theirs, ratio]: [&str; 5]) -> String {
-    format!("| {measure:<58} | {ours:>9} | {peer:<4} | {theirs:>6} | {ratio:>12} |\n")
+fn line([measure, ours, others]: [&str; 3]) -> String {
+    format!("| {measure:<58} | {ours:>9} | {others} |\n")
 }

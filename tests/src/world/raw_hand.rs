@@ -9,7 +9,10 @@ use manyhands_protocol::{
     message::{FromHand, Offer},
 };
 use tokio::net::TcpStream;
-use tokio_tungstenite::{WebSocketStream, client_async, tungstenite::Message};
+use tokio_tungstenite::{
+    WebSocketStream, client_async_with_config,
+    tungstenite::{Message, protocol::WebSocketConfig},
+};
 
 use super::World;
 use crate::{SampleRepo, within};
@@ -29,7 +32,8 @@ impl RawHand {
     pub async fn dial_as(world: &World, url: &str) -> Self {
         let brain: BrainUrl = url.parse().expect("a brain's URL");
         let stream = TcpStream::connect(world.brain.address).await.expect("the replica listens");
-        let (mut socket, _) = client_async(brain.link(), stream).await.expect("a websocket");
+        let small = WebSocketConfig::default().read_buffer_size(4096);
+        let (mut socket, _) = client_async_with_config(brain.link(), stream, Some(small)).await.expect("a websocket");
         Self { challenge: next_frame(&mut socket).await.expect("a challenge"), socket, brain }
     }
 
