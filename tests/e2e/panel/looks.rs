@@ -119,10 +119,24 @@ async fn every_page_fits_a_phone_and_a_desk_both_empty_and_full() {
     world.cli(&["pause"]).await.ok();
     let failed = "UPDATE posts SET sent_at = NULL, failed_at = now(), error = 'channel_not_found' WHERE id = 1";
     world.db.execute(failed).await;
+    let incident = "INSERT INTO incidents (kind, subject, summary, evidence)
+                    VALUES ('looping', 'ses_5', 'ses_5 of tkt_4 repeats one call', '')";
+    world.db.execute(incident).await;
     world.post("/api/tickets/tkt_1/dismiss", json!({})).await.expect(200);
     world.post("/api/tickets/tkt_2/dismiss", json!({})).await.expect(200);
     look_at(&browser, &world, "troubled", &["/", "/machines", "/sources"]).await;
     browser.sees("#failed", "channel_not_found").await;
+    browser.click("nav > button").await;
+    if let Some(folder) = std::env::var_os("PANEL_SCREENSHOTS") {
+        browser.screenshot(&PathBuf::from(folder).join("troubled-narrow-menu.png")).await;
+    }
+    browser.click("nav a[href='/people']").await;
+    browser.type_into("#add [name=name]", "cy").await;
+    browser.click("#add [value=operator]").await;
+    browser.click("#add [name=unscoped]").await;
+    browser.click("#add button").await;
+    browser.sees("#person-cy", "the whole brain").await;
+
     browser.open(world.public_url()).await;
     super::assert_has(browser.sees("#faults", "All work is paused").await, "1 post could not be sent");
 }
