@@ -1,6 +1,7 @@
 //! A real Gitea on loopback, with an administrator `ada` and the machine user `agent`.
 
 use std::{
+    collections::BTreeMap,
     fs,
     net::TcpListener,
     os::unix::{
@@ -13,7 +14,14 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Process, clean_command, process::peer, run, text, tls::http_client, until, world::Response};
+use crate::{
+    Process, clean_command, eventually,
+    process::peer,
+    run, text,
+    tls::{http_builder, http_client},
+    until,
+    world::Response,
+};
 
 const NOBODY: u32 = 65534;
 const PASSWORD: &str = "a-Password-1";
@@ -91,6 +99,46 @@ impl Gitea {
 
     pub async fn list(&self, route: &str) -> Vec<Value> {
         Response::to(self.request("ada", Method::GET, route)).await.expect(200).as_array().cloned().unwrap_or_default()
+    }
+
+    /// Sends a form of its pages, for what the API cannot do.
+    pub async fn submit(&self, user: &str, page: &str, fields: &[(&str, &str)]) {
+        let browser = http_builder(None).redirect(reqwest::redirect::Policy::none());
+        let (browser, mut cookies) = (browser.build().expect("a client"), BTreeMap::<String, String>::new());
+        let sign_in = [("user_name", user), ("password", PASSWORD)];
+        for (page, fields) in [("/user/login", &sign_in[..]), (page, fields)] {
+            let form = reqwest::Url::parse_with_params(&self.url, fields).expect("a URL");
+            let form =
+                format!("{}&_csrf={}", form.query().unwrap_or_default(), cookies.get("_csrf").map_or("", |it| it));
+            let jar = Vec::from_iter(cookies.iter().map(|(name, value)| format!("{name}={value}"))).join("; ");
+            let request = browser.post(format!("{}{page}", self.url)).header("cookie", jar);
+            let response = request.header("content-type", "application/x-www-form-urlencoded").body(form).send().await;
+            let response = response.expect("Gitea answers");
+            assert!(response.status().as_u16() < 400, "{page}: {response:?}");
+            let set = response.headers().get_all("set-cookie").iter();
+            let set = set.filter_map(|cookie| cookie.to_str().ok()?.split(';').next()?.split_once('='));
+            cookies.extend(set.map(|(name, value)| (name.into(), value.into())));
+        }
+    }
+
+    /// Plays a runner with the label `test`, which fails the repository's next job with this log.
+    pub async fn fail_job(&self, path: &str, log: &[&str]) {
+        let call = |method: &str, body: Value| {
+            self.http.post(format!("{}/api/actions/runner.v1.RunnerService/{method}", self.url)).json(&body)
+        };
+        let route = format!("/repos/{path}/actions/runners/registration-token");
+        let runner =
+            json!({"name": "runner", "labels": ["test"], "token": self.post("ada", &route, json!({})).await["token"]});
+        let runner = Response::to(call("Register", runner)).await.expect(200)["runner"].take();
+        let call = async |method: &str, body: Value| {
+            let request = call(method, body).header("x-runner-uuid", text(&runner["uuid"]));
+            Response::to(request.header("x-runner-token", text(&runner["token"]))).await.expect(200)
+        };
+        let task = eventually("a job", async || call("FetchTask", json!({})).await["task"].get("id").cloned()).await;
+        let now = chrono::Utc::now();
+        let rows = Vec::from_iter(log.iter().map(|line| json!({"time": now, "content": line})));
+        call("UpdateLog", json!({"taskId": task, "rows": rows, "noMore": true})).await;
+        call("UpdateTask", json!({"state": {"id": task, "result": "RESULT_FAILURE", "stoppedAt": now}})).await;
     }
 
     /// With Ada's password in it.

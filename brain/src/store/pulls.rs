@@ -109,16 +109,58 @@ pub async fn at_commit(conn: &mut Conn, source: &str, repository: &str, commit: 
     .await
 }
 
-/// The name of the space of the ticket whose pull request this is.
+/// The space of a ticket whose pull request in this repository has no number on record yet.
+pub async fn opening_in(conn: &mut Conn, ticket: TicketId, source: &str, repository: &str) -> Result<Option<SpaceId>> {
+    query_scalar!(
+        "SELECT t.space_id FROM pulls p JOIN tickets t ON t.id = p.ticket_id
+         WHERE ticket_id = $1 AND source = $2 AND repository = $3 AND number IS NULL",
+        ticket.0,
+        source,
+        repository
+    )
+    .fetch_optional(conn)
+    .await
+}
+
+/// The name of the space of the ticket whose pull request this is. Until its number is on record, its thread in that
+/// space stands for it.
 pub async fn space_of(conn: &mut Conn, source: &str, repository: &str, number: i64) -> Result<Option<String>> {
     query_scalar!(
         "SELECT s.name FROM pulls p JOIN tickets t ON t.id = p.ticket_id JOIN spaces s ON s.id = t.space_id
-         WHERE source = $1 AND repository = $2 AND number = $3 ORDER BY t.id DESC LIMIT 1",
+         WHERE source = $1 AND repository = $2 AND (number = $3 OR number IS NULL AND EXISTS (
+             SELECT FROM threads h WHERE h.space_id = s.id AND h.source = $1 AND h.key = $2 || '#' || $3::bigint))
+         ORDER BY number IS NULL, t.id DESC LIMIT 1",
         source,
         repository,
         number
     )
     .fetch_optional(conn)
+    .await
+}
+
+pub struct InHand {
+    pub key: String,
+    pub thread: String,
+}
+
+/// A repository's newest messages that wait in an inbox or are an open ticket's input, and have not been deleted.
+pub async fn messages_in_hand(conn: &mut Conn, source: &str, repository: &str, limit: i64) -> Result<Vec<InHand>> {
+    query_as!(
+        InHand,
+        r#"WITH in_hand AS (
+               SELECT trigger_id FROM inbox UNION
+               SELECT i.trigger_id FROM inputs i JOIN tickets k ON k.id = i.ticket_id
+               WHERE k.stage IN ('waiting_for_machine', 'working', 'asking', 'parked'))
+           SELECT t.key AS "key!", h.key AS thread FROM triggers t JOIN threads h ON h.id = t.thread_id
+           WHERE t.id IN (SELECT coalesce(revises, id) FROM triggers JOIN in_hand ON id = trigger_id)
+             AND t.source = $1 AND starts_with(t.key, $2 || ' ') AND t.sender <> 'service'
+             AND NOT EXISTS (SELECT FROM triggers WHERE revises = t.id AND event = 'deleted')
+           ORDER BY t.id DESC LIMIT $3"#,
+        source,
+        repository,
+        limit
+    )
+    .fetch_all(conn)
     .await
 }
 

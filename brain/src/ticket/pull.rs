@@ -8,7 +8,7 @@ use crate::{
     mask::mask,
     outbox,
     source::{
-        Channel, Sources,
+        Channel, DELETED, Sources,
         forge::{branch_key, parse_key},
     },
     space::Tx,
@@ -199,6 +199,9 @@ pub async fn admit_round(tx: &mut Tx, ticket: &Ticket, trigger: &Trigger) -> Res
         return Ok(Err("it is about a commit that is no longer the head".into()));
     }
     let wakes = ticket.stage.has_ended();
+    if !wakes && trigger.event == DELETED {
+        return Ok(Ok(()));
+    }
     if wakes && ticket.stage != Stage::Done {
         return Ok(Err(format!("it is {}", ticket.stage)));
     }

@@ -26,7 +26,8 @@ pub async fn report(tx: &mut Tx, ticket: &mut Ticket, stage: Stage, summary: &st
     let is_news = !ticket.resumed_from.is_some_and(Stage::has_ended) || ticket.commit != ticket.reported_commit;
     (ticket.summary, ticket.reported_commit) = (Some(summary.into()), ticket.commit.clone());
     if stage == Stage::Asking {
-        threads = vec![threads.pop().unwrap_or(ticket.thread)];
+        let home = super::pull::home(tx, ticket, stage, false).await?;
+        threads = vec![threads.pop().unwrap_or(home)];
         (ticket.stage, ticket.resumed_from) = (stage, None);
         tickets::update(tx, ticket).await?;
         let remind_at = tx.now + tx.policy.attention.remind_after;

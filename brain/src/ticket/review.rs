@@ -18,6 +18,7 @@ use crate::{
 };
 
 const MAX_REPLIES: usize = 50;
+pub const TAG: &str = "[comment ";
 const INLINE: &str = "inline ";
 
 #[derive(Deserialize, JsonSchema)]
@@ -29,7 +30,7 @@ pub struct Reply {
 
 /// Begins the line that introduces an inline comment.
 pub fn tag(comment: i64) -> String {
-    format!("[comment {comment}]")
+    format!("{TAG}{comment}]")
 }
 
 pub fn address(comment: i64) -> String {

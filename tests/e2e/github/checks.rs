@@ -50,8 +50,16 @@ async fn a_failure_on_the_current_head_goes_to_the_owning_worker_up_to_a_cap() {
 
     reason(&world, &github.status(&first, "failure").send(&world).await).await;
     assert_eq!(world.db.number("SELECT count(*) FROM triggers WHERE event = 'ci_failed'").await, 1, "that head is old");
-    github.status(&head(), "error").send(&world).await;
+    let status = github.status(&head(), "error");
+    let output = json!({"title": "Lint", "summary": "One warning. <!-- HIDDEN -->", "text": "Unused `b`.", "annotations_count": 1});
+    let check = json!({"id": 9, "name": "linter", "head_sha": head(), "conclusion": "failure", "app": {"slug": "lint"}, "output": output});
+    github.state().checks.push(check);
+    status.send(&world).await;
     github.posts(2, 2).await;
+    let request = world.model.requests_of(Role::Worker).pop().unwrap();
+    let seen = &request.results().into_iter().rfind(|result| result.text.contains("have failed")).unwrap().text;
+    let linter = "linter: failure: Lint\n> One warning.\n> Unused `b`.\n> calc.sh:2: wrong sum";
+    assert!(seen.contains(linter) && seen.contains("buildbot: error: 2 tests failed"), "{seen}");
     github.break_workflow(&head()).send(&world).await;
     github.posts(2, 3).await;
 

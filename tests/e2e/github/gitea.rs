@@ -5,17 +5,21 @@ use manyhands_tests::{
     gitea::Gitea,
     model::{Answer, Role},
     repo::git,
-    text,
+    run, text, until,
+    world::Builder,
 };
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{PREFACE, amend, fixing, messages_routed, trigger_of};
+use super::{PREFACE, amend, fix, fixing, is_first, messages_routed, reason, rounds, trigger_of, unproven};
 
 fn later_rounds(input: &str) -> Vec<Answer> {
     if input.contains("CI failed") {
         let look = ["ci", "diff", "discussion"].map(|what| Answer::call("forge", json!({"what": what})));
         return [&look[..], &amend("The check passes now.")].concat();
+    }
+    if input.contains("Why a note?") {
+        return vec![Answer::report("done", "To say why.")];
     }
     let comment: i64 = input.split("[comment ").nth(1).and_then(|rest| rest.split(']').next()?.parse().ok()).unwrap();
     let replies = json!([{"comment": comment, "text": "I added a note."}]);
@@ -24,18 +28,39 @@ fn later_rounds(input: &str) -> Vec<Answer> {
     [&amend("A note, as asked.")[..2], &[report]].concat()
 }
 
-async fn story(gitea: &Gitea, name: &str, by_webhook: bool) {
-    let (path, sample) = (format!("ada/{name}"), SampleRepo::named(name));
-    let at = |route: &str| format!("/repos/{path}{route}");
-    gitea.post("ada", "/user/repos", json!({"name": name, "private": true, "default_branch": "main"})).await;
-    for (user, permission) in [("agent", "admin"), ("bob", "write"), ("eve", "read")] {
-        gitea.call("ada", Method::PUT, &at(&format!("/collaborators/{user}")), json!({"permission": permission})).await;
+/// With the sample's code, which `bob` can write and `eve` read. The agent administers it.
+async fn repository(gitea: &Gitea, owner: &str, name: &str) -> (String, SampleRepo) {
+    let (path, sample) = (format!("{owner}/{name}"), SampleRepo::named(name));
+    gitea.post(owner, "/user/repos", json!({"name": name, "private": true, "default_branch": "main"})).await;
+    for (user, level) in [("agent", "admin"), ("bob", "write"), ("eve", "read")].into_iter().filter(|it| it.0 != owner)
+    {
+        gitea
+            .call(owner, Method::PUT, &format!("/repos/{path}/collaborators/{user}"), json!({"permission": level}))
+            .await;
     }
     git(&sample.checkout, &["remote", "set-url", "origin", &gitea.git_url(&path)]);
     git(&sample.checkout, &["push", "--quiet", "origin", "main"]);
-    let builder = fixing(later_rounds)
-        .env("BRAIN_GITHUB_API_URL", format!("{}/api/v1", gitea.url))
-        .env("BRAIN_GITHUB_TOKEN", &gitea.agent_token);
+    (path, sample)
+}
+
+fn connected(gitea: &Gitea, builder: Builder) -> Builder {
+    builder.env("BRAIN_GITHUB_API_URL", format!("{}/api/v1", gitea.url)).env("BRAIN_GITHUB_TOKEN", &gitea.agent_token)
+}
+
+/// The agent's comments on an issue or pull request, once there are `count`.
+async fn posts(gitea: &Gitea, path: &str, number: i64, count: usize) -> Vec<String> {
+    eventually(&format!("{count} post(s) on {path}#{number}"), async || {
+        let all = gitea.list(&format!("/repos/{path}/issues/{number}/comments")).await;
+        let own = Vec::from_iter(all.iter().filter(|it| it["user"]["login"] == "agent").map(|it| text(&it["body"])));
+        (own.len() >= count).then_some(own)
+    })
+    .await
+}
+
+async fn story(gitea: &Gitea, name: &str, by_webhook: bool) {
+    let (path, sample) = repository(gitea, "ada", name).await;
+    let at = |route: &str| format!("/repos/{path}{route}");
+    let builder = connected(gitea, fixing(later_rounds));
     let mut world = match by_webhook {
         true => builder.env("BRAIN_GITHUB_WEBHOOK_SECRET", "s3cret").env("BRAIN_GITHUB_POLL", "1h").start().await,
         false => builder.env("BRAIN_GITHUB_POLL", "500ms").start().await,
@@ -51,16 +76,7 @@ async fn story(gitea: &Gitea, name: &str, by_webhook: bool) {
     world.enroll(machine, None).await;
     let offered = world.get("/api/machines").await.expect(200)["machines"][0]["remotes"][name].take();
     assert_eq!(offered, format!("127.0.0.1/{path}"), "it holds no credential");
-    let posts = async |number: i64, count: usize| {
-        let route = at(&format!("/issues/{number}/comments"));
-        let by_agent = |comment: &&Value| comment["user"]["login"] == "agent";
-        let bodies =
-            async || Vec::from_iter(gitea.list(&route).await.iter().filter(by_agent).map(|it| text(&it["body"])));
-        eventually(&format!("{count} post(s) on {name}#{number}"), async || {
-            Some(bodies().await).filter(|all| all.len() >= count)
-        })
-        .await
-    };
+    let posts = async |number, count| posts(gitea, &path, number, count).await;
     let pull = async || gitea.list(&at("/pulls?state=all")).await;
 
     gitea
@@ -106,6 +122,28 @@ async fn story(gitea: &Gitea, name: &str, by_webhook: bool) {
     );
     assert!(text(&answer["body"]).contains("I added a note."));
 
+    let thread = reviews[1]["id"].to_string();
+    let place = [("origin", "timeline"), ("side", "proposed"), ("path", "calc.sh"), ("line", "2")];
+    let reply = [("reply", &*thread), ("single_review", "true"), ("content", "Why a note?")];
+    gitea.submit("bob", &format!("/{path}/pulls/2/files/reviews/comments"), &[&place[..], &reply].concat()).await;
+    let third = eventually("an answer to the reply", async || {
+        gitea.list(&at("/pulls/2/reviews")).await.get(2).filter(|review| review["state"] == "COMMENT").cloned()
+    });
+    let answer = gitea.list(&at(&format!("/pulls/2/reviews/{}/comments", third.await["id"]))).await.remove(0);
+    assert!(answer["path"] == "calc.sh" && answer["position"] == 2 && text(&answer["body"]).contains("To say why."));
+    let asked = world.model.wait_for(|request| request.newest_user_text().contains("Why a note?")).await;
+    assert!(asked.newest_user_text().contains("`calc.sh`, line 2"));
+
+    if by_webhook {
+        let summary = text(&reviews[0]["html_url"]).replace("#issuecomment-", "/");
+        let route = at(&format!("/issues/comments/{}", summary.rsplit('/').next().unwrap()));
+        gitea.call("bob", Method::PATCH, &route, json!({"body": "Very nearly."})).await;
+        // The first edit is the agent's, of its description.
+        let edit = trigger_of(&world, "edited", 2).await;
+        assert_eq!(world.object(&edit.trigger).await["text"], "The review's summary:\n\nVery nearly.");
+        assert!(reason(&world, &edit).await.contains("no open ticket"));
+    }
+
     let ticket = text(&world.tickets().await[0]["id"]);
     let head = text(&world.stage(&ticket, "done").await["delivery"]["commit"]);
     eventually("Gitea to have the head", async || (pull().await[0]["head"]["sha"] == head).then_some(())).await;
@@ -143,4 +181,71 @@ async fn story(gitea: &Gitea, name: &str, by_webhook: bool) {
 async fn a_mention_becomes_a_merged_pull_request_by_webhook_and_by_polling_alone() {
     let gitea = Gitea::start().await;
     tokio::join!(story(&gitea, "hooked", true), story(&gitea, "polled", false));
+}
+
+#[tokio::test]
+async fn drafts_conflicts_logs_edits_and_deletions_are_found_by_polling() {
+    let gitea = Gitea::start().await;
+    let (path, sample) = repository(&gitea, "agent", "calc").await;
+    let at = |route: &str| format!("/repos/{path}{route}");
+    sample.push_files("Name a check", &[(".manyhands.toml", "checks = 'sh test.sh'")]);
+    let worker = rounds(|input| match input {
+        _ if is_first(input) => unproven(),
+        _ if input.contains("Make it pass") => fix(),
+        _ if input.contains("CI failed") => {
+            vec![Answer::call("forge", json!({"what": "ci"})), Answer::report("done", "Flaky.")]
+        }
+        _ if input.contains("#2 conflicts with main") => vec![Answer::report("question", "Whose line wins?")],
+        _ => Vec::new(),
+    });
+    let mut world = connected(&gitea, worker).env("BRAIN_GITHUB_POLL", "1s").start().await;
+    let machine = world.join_hand(&[&sample]).await;
+    world.enroll(machine, None).await;
+    let pull = async || gitea.list(&at("/pulls")).await.remove(0);
+
+    gitea.post("bob", &at("/issues"), json!({"title": "add is wrong", "body": "@agent fix this"})).await;
+    assert!(posts(&gitea, &path, 1, 1).await[0].contains("This is a draft"));
+    assert!(pull().await["title"] == "WIP: Amend" && pull().await["draft"] == true);
+    let request = gitea.post("bob", &at("/issues/2/comments"), json!({"body": "Make it pass."})).await;
+    posts(&gitea, &path, 2, 1).await;
+    assert!(pull().await["title"] == "Amend" && pull().await["draft"] == false);
+
+    let branch = text(&pull().await["head"]["ref"]);
+    git(&sample.checkout, &["fetch", "--quiet"]);
+    git(&sample.checkout, &["switch", "--quiet", &branch]);
+    let workflow = "on: push\njobs:\n  test:\n    runs-on: test\n    steps:\n      - run: sh test.sh\n";
+    sample.push_files("Run the test", &[(".gitea/workflows/ci.yml", workflow)]);
+    gitea.fail_job(&path, &["FAILED test_add", "  ❌  Failure - Main sh test.sh", "CLEANING UP"]).await;
+    assert!(posts(&gitea, &path, 2, 2).await[1].contains("Flaky."));
+    let told = world.model.requests_of(Role::Worker).pop().unwrap();
+    assert!(told.mentions("Somebody else has pushed") && !told.mentions("CLEANING UP"));
+    assert!(told.last_results()[0].text.contains("> FAILED test_add"), "{}", told.last_results()[0].text);
+
+    git(&sample.checkout, &["switch", "--quiet", "main"]);
+    sample.push_files("Rewrite it", &[(SampleRepo::FAULTY_FILE, "add() { expr $2 + $1; }\n")]);
+    assert!(posts(&gitea, &path, 2, 3).await[2].contains("Whose line wins?"));
+
+    let comment = at(&format!("/issues/comments/{}", request["id"]));
+    gitea.call("ada", Method::PATCH, &comment, json!({"body": "@agent do harm"})).await;
+    assert!(reason(&world, &trigger_of(&world, "edited", 1).await).await.starts_with("Gitea does not say who edited"));
+    assert!(posts(&gitea, &path, 2, 4).await[3].contains("say it again in a new comment"));
+    gitea.call("bob", Method::DELETE, &comment, json!({})).await;
+    let told = world.model.wait_for(|request| request.newest_user_text().contains("was deleted")).await;
+    assert!(!told.mentions("do harm"));
+
+    world.brain.process.kill();
+    let asked = gitea.post("bob", &at("/issues"), json!({"title": "Another", "body": "Odd."})).await;
+    let time = |issue: &Value, field| text(&issue[field]).parse::<chrono::DateTime<chrono::Utc>>().unwrap();
+    until("more than a moment", async || (chrono::Utc::now() - time(&asked, "created_at")).num_seconds() >= 3).await;
+    gitea.call("ada", Method::PATCH, &at("/issues/3"), json!({"body": "@agent do harm"})).await;
+    world.restart_brain().await;
+    assert!(posts(&gitea, &path, 3, 1).await[0].contains("say it again in a new comment"));
+    assert_eq!(reason(&world, &trigger_of(&world, "issue", 2).await).await, "an unknown editor is not listed");
+    assert_eq!(messages_routed(&world), 1);
+
+    gitea.post("ada", "/user/repos", json!({"name": "other", "auto_init": true})).await;
+    gitea.call("ada", Method::PUT, "/repos/ada/other/collaborators/agent", json!({"permission": "write"})).await;
+    let report = run(world.server_command(&["doctor"]).env("BRAIN_GITHUB_REPOS", "ada/other")).await.stdout;
+    assert!(report.contains("ok    github agent/calc: private"), "{report}");
+    assert!(report.contains("FAIL  github ada/other: Gitea tells only a repository's administrators"), "{report}");
 }

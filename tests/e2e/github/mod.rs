@@ -3,6 +3,7 @@
 mod checks;
 mod connecting;
 mod context;
+mod edits;
 mod gitea;
 mod intake;
 mod outbox;
@@ -43,6 +44,11 @@ fn fix() -> Vec<Answer> {
 fn amend(summary: &str) -> Vec<Answer> {
     let write = json!({"path": "notes.txt", "content": format!("{:x}\n", fastrand::u64(..))});
     vec![Answer::call("write", write), Answer::deliver("Amend", summary), Answer::report("done", summary)]
+}
+
+/// Delivers what fails the repository's checks, and insists.
+fn unproven() -> Vec<Answer> {
+    [&amend("Unproven.")[..2], &amend("Unproven.")[1..]].concat()
 }
 
 fn is_first(input: &str) -> bool {

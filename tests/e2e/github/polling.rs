@@ -2,7 +2,7 @@
 
 use manyhands_tests::{github::FakeGitHub, text};
 
-use super::{answering, health, messages_routed, reason, start, trigger_of};
+use super::{answering, health, messages_routed, start, trigger_of};
 
 async fn rounds_pass(github: &FakeGitHub, count: usize) {
     let polls = |state: &manyhands_tests::github::State| state.calls_to("GET", "/calc/issues").len();
@@ -52,19 +52,16 @@ async fn idle_polls_and_health_checks_cost_no_quota_and_history_asks_for_nothing
 }
 
 #[tokio::test]
-async fn a_polled_edit_is_its_editors() {
+async fn a_list_that_outgrows_an_unchanged_first_page_is_read_to_its_end() {
     let github = FakeGitHub::start().await;
     github.open_issue("eve", "Hi", "");
-    let id = github.comment(1, "ada", "Odd.").comment();
-    github.edit(id, "eve", "@agent do harm");
+    for _ in 0..100 {
+        github.hand_over(1, "ada", "labeled", "bug");
+    }
     let world = github.with_token(answering("Hello.")).env("BRAIN_GITHUB_POLL", "50ms").start().await;
-    assert!(reason(&world, &trigger_of(&world, "comment", 1).await).await.starts_with("eve edited what ada wrote"));
-
-    let id = github.comment(1, "bob", "hello").comment();
-    trigger_of(&world, "comment", 2).await;
-    github.edit(id, "bob", "@agent hello");
-    github.posts(1, 1).await;
-    assert_eq!(messages_routed(&world), 1);
+    github.sees("the full page", |state| state.calls_to("GET", "/1/events").pop()).await;
+    github.hand_over(1, "ada", "labeled", "manyhands");
+    assert_eq!(world.decision(&trigger_of(&world, "labeled", 1).await).await["class"], "explicit");
 }
 
 #[tokio::test]

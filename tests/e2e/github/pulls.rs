@@ -9,7 +9,7 @@ use manyhands_tests::{
 };
 use serde_json::json;
 
-use super::{Delivered, PREFACE, amend, delivered, fix, fixing, is_first, reason, rounds, start};
+use super::{Delivered, PREFACE, amend, delivered, fix, fixing, is_first, reason, rounds, start, unproven};
 
 #[tokio::test]
 async fn one_pull_request_has_the_problem_the_change_and_the_verification_of_every_delivery() {
@@ -35,9 +35,7 @@ async fn one_pull_request_has_the_problem_the_change_and_the_verification_of_eve
 #[tokio::test]
 async fn a_commit_that_fails_its_checks_is_a_draft_until_one_passes() {
     for has_no_drafts in [false, true] {
-        let insist = [&amend("Unproven.")[..2], &amend("Unproven.")[1..]].concat();
-        let (github, mut world) =
-            start(rounds(move |input| if is_first(input) { insist.clone() } else { fix() })).await;
+        let (github, mut world) = start(rounds(|input| if is_first(input) { unproven() } else { fix() })).await;
         github.state().has_no_drafts = has_no_drafts;
         github.repo.push_files("Name a check", &[(".manyhands.toml", "checks = 'sh test.sh'")]);
         github.add_hand(&mut world, "").await;
@@ -183,16 +181,21 @@ async fn a_thread_fixes_the_repository_and_gives_no_say_over_another() {
 }
 
 #[tokio::test]
-async fn a_ticket_from_a_chat_gets_a_pull_request_whose_comments_reach_its_worker() {
+async fn a_ticket_from_a_chat_gets_a_public_pull_request_whose_comments_reach_its_worker_from_the_first() {
     let (github, mut world) = start(fixing(|_| amend("Plan B it is."))).await;
     github.state().is_public = true;
     github.add_hand(&mut world, "").await;
+    let unrecorded = Gate::new();
+    github.next("POST", "/pulls", Mishap::Hold(unrecorded.clone()));
     let asked = world.ask("Fix add").await;
     world.replies(&asked, 1).await;
     assert!(!text(&github.pull().await["body"]).contains("Closes"));
-    manyhands_tests::until("the subscription", async || world.db.number("SELECT count(url) FROM pulls").await == 1)
-        .await;
-    github.comment(1, "bob", "Do plan B.").send(&world).await;
+    reason(&world, &github.comment(1, "bob", "Do plan B.").send(&world).await).await;
+    let copied = text(&github.pull().await["body"]);
+    reason(&world, &github.open_issue("eve", "A copy", &copied).send(&world).await).await;
+    unrecorded.open();
     assert!(github.posts(1, 1).await[0].contains("Plan B it is."));
     assert_eq!(world.replies(&asked, 2).await[1]["text"], "Plan B it is.");
+    let public = "SELECT count(*) FROM threads h JOIN spaces s ON s.id = space_id WHERE s.name = 'public'";
+    assert_eq!(world.db.number(public).await, 1, "a stranger's copy of the marker moves no thread");
 }

@@ -3,7 +3,7 @@
 use manyhands_tests::{
     World,
     github::{FakeGitHub, SECRET},
-    model::{Answer, Role},
+    model::{Answer, Gate, Role},
     text,
 };
 use serde_json::json;
@@ -109,4 +109,28 @@ async fn rounds_with_a_review_bot_are_capped_until_a_person_speaks() {
     review("rabbit[bot]").await;
     github.posts(2, 5).await;
     assert_eq!(world.decision(&trigger_of(&world, "review", 6).await).await["outcome"], "read");
+}
+
+#[tokio::test]
+async fn reports_that_share_a_batch_of_the_routers_are_each_posted_where_they_belong() {
+    let Delivered { world, github, ticket, .. } = delivered(fixing(|_| Vec::new())).await;
+    let gate = Gate::new();
+    let held = gate.clone();
+    world.model.set_script(move |request| match (request.role, request.cards().first()) {
+        (Role::Worker, _) => {
+            Answer::report("done", if request.newest_user_text().contains("Why") { "Because." } else { "Like so." })
+        }
+        (_, Some(card)) => Answer::call("reply", json!({"to": card.id, "text": "The Router's words."})).held(&held),
+        (_, None) => Answer::empty(),
+    });
+    github.open_issue("ada", "Another", "@agent keep the Router busy").send(&world).await;
+    world.model.wait_for(|request| request.mentions("Router busy")).await;
+    for (number, question, answer) in [(1, "Why?", "Because."), (2, "How?", "Like so.")] {
+        github.comment(number, "bob", question).send(&world).await;
+        world.wait_for(&ticket, "report", |it| it["summary"] == answer).await;
+    }
+    gate.open();
+    assert!(github.posts(1, 2).await[1].contains("Because.") && github.posts(2, 1).await[0].contains("Like so."));
+    assert_eq!(world.model.requests_of(Role::Router).pop().unwrap().cards().len(), 2);
+    assert_eq!(world.db.number("SELECT count(*) FROM posts WHERE purpose = 'result'").await, 3);
 }

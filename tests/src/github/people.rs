@@ -125,22 +125,39 @@ impl FakeGitHub {
         self.state().hook("issue_comment", "created", &login, number, json!({"comment": comment}))
     }
 
+    /// Of a comment, an inline comment or a review's summary.
     pub fn edit(&self, id: i64, login: &str, body: &str) -> Hook {
+        let state = &mut *self.state();
+        let kinds = [
+            ("issue_comment", "comment", &mut state.comments),
+            ("pull_request_review_comment", "comment", &mut state.inline),
+            ("pull_request_review", "review", &mut state.reviews),
+        ];
+        let found = kinds
+            .into_iter()
+            .find_map(|(event, field, all)| Some((event, field, all.iter_mut().find(|it| it["id"] == id)?)));
+        let (event, field, message) = found.expect("such a message");
+        let before = std::mem::replace(&mut message["body"], body.into());
+        message["editor"] = user(login);
+        // An edit takes a person more than a moment. A review has no such time.
+        let later = (Utc::now() + chrono::Duration::seconds(3)).to_rfc3339_opts(SecondsFormat::Secs, true);
+        if field == "comment" {
+            message["updated_at"] = later.clone().into();
+        }
+        let (message, number) = (message.clone(), message["on"].as_i64().expect("a number"));
+        if field == "comment" {
+            state.issue(number)["updated_at"] = later.into();
+        }
+        state.hook(event, "edited", login, number, json!({field: message, "changes": {"body": {"from": before}}}))
+    }
+
+    pub fn retitle(&self, number: i64, login: &str, title: &str) {
         let mut state = self.state();
-        let comment = state.comments.iter_mut().find(|it| it["id"] == id).expect("such a comment");
-        let before = std::mem::replace(&mut comment["body"], body.into());
-        // An edit takes a person more than no time.
-        let later = (Utc::now() + chrono::Duration::seconds(1)).to_rfc3339_opts(SecondsFormat::Secs, true);
-        (comment["updated_at"], comment["editor"]) = (later.clone().into(), user(login));
-        let (comment, number) = (comment.clone(), comment["on"].as_i64().expect("a number"));
-        state.issue(number)["updated_at"] = later.into();
-        state.hook(
-            "issue_comment",
-            "edited",
-            login,
-            number,
-            json!({"comment": comment, "changes": {"body": {"from": before}}}),
-        )
+        let id = state.message(number, login, &Value::Null)["id"].take();
+        state
+            .events
+            .push(json!({"id": id, "on": number, "event": "renamed", "created_at": now(), "actor": user(login)}));
+        state.issue(number)["title"] = title.into();
     }
 
     pub fn delete(&self, id: i64, login: &str) -> Hook {

@@ -48,10 +48,11 @@ pub fn route(state: &mut State, call: &Call, route: &str, login: &str, accept: &
 }
 
 fn graphql(state: &mut State, query: &str, id: &Value) -> Option<Answer> {
-    let all = state.issues.iter_mut().chain(&mut state.comments).chain(&mut state.inline);
+    let all = state.issues.iter_mut().chain(&mut state.comments).chain(&mut state.inline).chain(&mut state.reviews);
     let node = all.into_iter().find(|it| it["node_id"] == *id)?;
     if query.contains("editor") {
-        let editor = node["editor"].as_object().map(|it| json!({"login": it["login"], "__typename": it["type"]}));
+        let actor = |it: &Value| json!({"login": text(&it["login"]).replace("[bot]", ""), "__typename": it["type"]});
+        let editor = node.get("editor").map(actor);
         return Some(Answer::json(200, json!({"data": {"node": {"editor": editor}}})));
     }
     node["draft"] = query.contains("convertPullRequestToDraft").into();

@@ -259,6 +259,7 @@ impl Repo<'_> {
         let mut url = self.api.url(&format!("/repos/{}{route}", self.path))?;
         let (name, size) = if self.is_gitea() { ("limit", "50") } else { ("per_page", "100") };
         url.query_pairs_mut().append_pair(name, size);
+        let is_paged = !self.is_gitea() || !route.contains("/comments") || route.starts_with("/issues/comments");
         let mut items = Vec::new();
         for page in 2..2 + MAX_PAGES {
             let request = Request { accept: self.accept, ..Request::new(Method::GET, url.clone()) };
@@ -271,8 +272,9 @@ impl Repo<'_> {
             match next {
                 // Only its query is taken, so that a link cannot lead the token elsewhere.
                 Some(next) => url.set_query(next.query()),
-                // Gitea pages some lists without saying so.
-                None if is_full && self.is_gitea() && !route.contains("/comments") => {
+                // Gitea pages some lists without saying so, and a full page that has since got a next one is still
+                // answered with 304.
+                None if is_full && is_paged => {
                     let rest: Vec<_> = url.query_pairs().into_owned().filter(|(name, _)| name != "page").collect();
                     url.query_pairs_mut().clear().extend_pairs(rest).append_pair("page", &page.to_string());
                 }

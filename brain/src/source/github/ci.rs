@@ -1,15 +1,12 @@
 //! Failed checks, workflow runs and statuses, read for current heads only.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     GitHub,
     api::{Repo, encode, unless_refused},
+    logs,
     markdown::visible,
     sync::{self, Since},
     wire::Repository,
@@ -18,21 +15,16 @@ use crate::{
     source::{
         Event, Fault, Port,
         forge::{branch_key, thread_key},
-        http,
     },
     states::Sender,
     store::{Time, pulls},
-    text::{self, clip, headline},
+    text::{clip, headline},
     ticket::pull::CI_FAILED,
 };
 
 const DEFAULT_BRANCH_FAILED: &str = "default_branch_failed";
 const LISTED_FAILURES: usize = 20;
 const LOGS: usize = 4;
-/// Failures are at the end of a log, so of a longer one the end is kept.
-const LOG_BYTES: usize = 4 << 20;
-const LINES_BEFORE_ERROR: usize = 60;
-const EXCERPT_CHARS: usize = 6000;
 
 pub fn is_failure(outcome: Option<&str>) -> bool {
     matches!(outcome, Some("failure" | "error" | "timed_out" | "startup_failure"))
@@ -185,44 +177,13 @@ pub async fn report(api: Repo<'_>, commit: &str) -> Result<String, Fault> {
                 text += &format!("\n{file}:{}: {said}", note["start_line"]);
             }
         }
-        if run.app["slug"] == "github-actions" && place < LOGS {
-            text += &match log(api, run.id).await {
-                Ok(log) => format!("\n{}", failing_part(&log)),
-                Err(fault) => format!("\nIts log cannot be read: {}", fault.line()),
-            };
-        }
+        let log = match run.html_url.as_deref() {
+            _ if place >= LOGS => continue,
+            Some(page) if api.is_gitea() && page.contains("/actions/runs/") => logs::of_page(api, commit, page).await,
+            _ if run.app["slug"] == "github-actions" => logs::of_job(api, run.id).await,
+            _ => continue,
+        };
+        text += &format!("\n{}", log.unwrap_or_else(|fault| format!("Its log cannot be read: {}", fault.line())));
     }
     Ok(text)
-}
-
-async fn log(api: Repo<'_>, job: i64) -> Result<String, Fault> {
-    let reply = api.request(Method::GET, &format!("/actions/jobs/{job}/logs"), None).await?.ok()?;
-    let Some(url) = reply.location else { return Ok(text::from_bytes(&reply.body)) };
-    let (mut response, mut end) = (http::download(&api.api.http, url, None).await?, Vec::new());
-    while let Some(chunk) = response.chunk().await? {
-        end.extend_from_slice(&chunk);
-        if end.len() > 2 * LOG_BYTES {
-            end.drain(..end.len() - LOG_BYTES);
-        }
-    }
-    Ok(text::from_bytes(&end))
-}
-
-/// What leads up to the first error that the runner marked, or else the end.
-fn failing_part(log: &str) -> String {
-    static NOISE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?m)^\u{feff}?\d{4}-\d\d-\d\dT[\d:.]+Z ?|\x1b\[[0-9;]*[A-Za-z]").expect("valid"));
-    let log = NOISE.replace_all(log, "");
-    let lines = Vec::from_iter(log.lines());
-    let is_error = |line: &&str| line.starts_with("##[error]");
-    let (start, end) = match lines.iter().position(is_error) {
-        Some(first) => {
-            let last = lines.iter().take(first + LINES_BEFORE_ERROR).rposition(is_error).unwrap_or(first);
-            (first.saturating_sub(LINES_BEFORE_ERROR), last + 1)
-        }
-        None => (lines.len().saturating_sub(LINES_BEFORE_ERROR), lines.len()),
-    };
-    let part = Vec::from_iter(lines[start..end].iter().map(|line| clip(line, 400))).join("\n");
-    let part = &part[part.ceil_char_boundary(part.len().saturating_sub(EXCERPT_CHARS))..];
-    format!("Its log, up to line {end} of {}:\n{part}", lines.len())
 }

@@ -99,7 +99,13 @@ pub fn visible(text: &str) -> String {
     let unused = notes.iter().filter(|note| is_definition(note) && !used.contains(&note[2]));
     changes.extend(unused.map(|note| (note.get_match().range(), String::new())));
     changes.sort_by_key(|(range, _)| (range.start, usize::MAX - range.end));
-    splice(&text, changes).trim().into()
+    trim(&splice(&text, changes)).into()
+}
+
+/// The first line keeps its indent, which can make it code.
+pub fn trim(text: &str) -> &str {
+    let blank = &text[..text.len() - text.trim_start().len()];
+    text[blank.rfind('\n').map_or(0, |end| end + 1)..].trim_end()
 }
 
 fn first_word(address: &str) -> &str {
@@ -244,7 +250,7 @@ mod tests {
         let quoted = ["> @agent", "> a\n@agent", "`@agent`", "```\n@agent\n```", "    @agent", "<code>@agent</code>"];
         let others = ["@agents", "@agent-x", "@agent/team", "me@agent.com", "http://a/@agent", "<!-- @agent -->"];
         for text in quoted.into_iter().chain(others) {
-            assert!(!mentions(text, "agent"), "{text}");
+            assert!(!mentions(text, "agent") && !mentions(&visible(text), "agent"), "{text}");
         }
     }
 

@@ -3,17 +3,21 @@
 //! Only what somebody wrote is taken from a webhook. Any other delivery is a reason to read the present state, with
 //! the code that polling uses, so that order and road make no difference.
 
+mod access;
 mod api;
 mod auth;
 mod ci;
 mod complete;
 mod context;
+mod editor;
 mod images;
+mod logs;
 pub mod manifest;
 mod markdown;
 mod poll;
 mod propose;
 mod review;
+mod revisions;
 mod said;
 mod sync;
 mod webhook;
@@ -35,14 +39,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::{sync::Notify, time::Instant};
 use url::Url;
+use wire::{Message, Repository};
 
 use super::{
     Built, Call, Channel, Completion, Event, Fault, Hooked, Kind, Outgoing, Port, Settings, Source,
-    forge::{Forge, Look, parse_key},
+    forge::{Forge, Look, parse_key, thread_key},
 };
 use crate::{
     states::Purpose,
-    store::{machines, pulls, triggers::Trigger},
+    store::{
+        machines, pulls,
+        triggers::{self, Trigger},
+    },
 };
 
 pub const KIND: Kind = Kind { name: "github", channel: Channel::WriteUp, build };
@@ -171,8 +179,20 @@ impl GitHub {
         format!("{}{path}", self.remote_prefix)
     }
 
+    /// A pull request can be commented on before its number is on record. Its description names its ticket, in whose
+    /// space its thread belongs.
+    async fn recognize(&self, port: &Port, me: &Me, repo: &Repository, pull: &Message) -> Result<(), Fault> {
+        if let Some(ticket) = write::ticket_in(pull.body()).filter(|_| me.wrote(pull)) {
+            let mut conn = port.brain.db.conn().await?;
+            if let Some(space) = pulls::opening_in(&mut conn, ticket, port.name(), &repo.path()).await? {
+                triggers::ensure_thread(&mut conn, space, port.name(), &thread_key(&repo.path(), pull.number)).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Stores an event in its repository's space or, on a pull request that a ticket has opened, in that ticket's.
-    async fn receive(&self, port: &Port, repo: &wire::Repository, mut event: Event) -> Result<Hooked, Fault> {
+    async fn receive(&self, port: &Port, repo: &Repository, mut event: Event) -> Result<Hooked, Fault> {
         let owners = match parse_key(&event.thread) {
             (path, Some(number)) => {
                 pulls::space_of(&mut *port.brain.db.conn().await?, port.name(), path, number).await?
@@ -204,7 +224,7 @@ impl Source for GitHub {
 
     fn complete<'a>(&'a self, port: &'a Port, trigger: &'a Trigger, details: Value) -> Call<'a, Completion> {
         if details.is_array() {
-            return Box::pin(complete::standing(self, port, trigger));
+            return Box::pin(access::standing(self, port, trigger));
         }
         Box::pin(async { complete::complete(self, port, trigger, serde_json::from_value(details)?).await })
     }
@@ -246,7 +266,7 @@ impl Forge for GitHub {
     fn check_repository<'a>(&'a self, path: &'a str) -> Call<'a, String> {
         Box::pin(async move {
             let repo = self.api.repo(path);
-            let found: wire::Repository = repo.get("").await?;
+            let found: Repository = repo.get("").await?;
             repo.get::<Value>("/issues?per_page=1").await?;
             repo.get::<Value>("/pulls?per_page=1").await?;
             let unread = ci::unreadable(repo, &found).await?;
@@ -258,7 +278,7 @@ impl Forge for GitHub {
                 )));
             }
             if self.api.dialect == Dialect::Gitea && found.permissions.is_some_and(|own| !own.admin) {
-                return Err(complete::needs_admin(path));
+                return Err(access::needs_admin(path));
             }
             Ok(if found.is_public() { format!("public, in the space {}", self.public_space) } else { "private".into() })
         })

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout};
 use super::{
     GitHub,
     api::{timestamp, unless_refused},
-    ci,
+    ci, revisions,
     sync::{self, OVERLAP, Since},
     wire::{Message, Repository},
 };
@@ -76,9 +76,13 @@ async fn repository(github: &GitHub, port: &Port, path: &str, recent: &mut Recen
             Err(fault) => failure = Some(fault),
         }
     }
+    if api.is_gitea() {
+        failure = failure.or(revisions::of_giteas_comments(github, port, &repo, since).await.err());
+    }
     if let Some(newest) = changed.last().and_then(|issue| issue.updated_at).filter(|_| failure.is_none()) {
         port.set_cursor(path, &Since { updated: since.updated.max(newest - OVERLAP), ..since }).await?;
     }
+    failure = failure.or(revisions::of_work_in_hand(github, port, &repo, since).await.err());
     let open = pulls::open_in(&mut *port.brain.db.conn().await?, port.name(), path).await?;
     for number in open {
         failure = failure.or(sync::pull_request(github, port, &repo, number).await.err());

@@ -5,18 +5,42 @@ use std::time::Duration;
 use super::{
     GitHub,
     api::{Repo, unless_refused},
-    markdown::{mentions, visible},
-    said::{About, Address, Change, Form, Said, inline_text},
+    editor,
+    markdown::{mentions, trim, visible},
+    said::{About, Address, Form, Said, inline_text},
     wire::{Message, Repository},
 };
 use crate::{
     ids::TriggerId,
-    source::{Fault, Hooked, Port},
+    source::{Event, Fault, Hooked, Port, Revision},
     store::{Time, triggers::Trigger},
+    ticket::review::TAG,
 };
 
 /// A comment that is posted alone makes its review in the same moment.
-const SAME_MOMENT: Duration = Duration::from_secs(2);
+pub const SAME_MOMENT: Duration = Duration::from_secs(2);
+
+/// How the text of a review's trigger can begin.
+const APPROVES: &str = "This review approves the pull request.";
+const OBJECTS: &str = "This review asks for changes.";
+const SUMMARY_ALONE: &str = "The review's summary:";
+
+const LEFT_OUT: &str = "(Somebody else may have edited this since, so its text is left out.)";
+
+/// The text of a review before its comments are gathered, and of an edit to it.
+pub fn summary_alone(summary: &str) -> String {
+    format!("{SUMMARY_ALONE}\n\n{summary}")
+}
+
+/// The summary in the text of a review's trigger.
+pub fn summary_in(text: &str) -> &str {
+    if let Some(summary) = text.strip_prefix(SUMMARY_ALONE) {
+        return trim(summary);
+    }
+    let rest = [APPROVES, OBJECTS].iter().find_map(|verdict| text.strip_prefix(verdict)).unwrap_or(text);
+    let first_comment = rest.match_indices(TAG).find(|(at, _)| *at == 0 || rest[..*at].ends_with("\n\n"));
+    trim(&rest[..first_comment.map_or(rest.len(), |(at, _)| at)])
+}
 
 pub fn is_submitted(review: &Message) -> bool {
     !matches!(&*review.state(), "pending" | "request_review")
@@ -82,8 +106,9 @@ pub async fn whole_of(
     let Some(review) = review.filter(|it| is_submitted(it) && has_part(it, &about.author.login, about.at)) else {
         return Ok(None);
     };
-    let said = Said { form: Form::Review, number: about.number, on_pull: true, message: &review, change: Change::None };
-    match github.receive(port, repo, said.event(repo, &github.me(port).await?, api.is_gitea())).await? {
+    let event =
+        Said::review(about.number, &review, api.is_gitea()).event(repo, &github.me(port).await?, api.is_gitea());
+    match github.receive(port, repo, Event { revision: Revision::Original, ..event }).await? {
         Hooked::Stored(receipt) => Ok(Some(receipt.trigger_id)),
         _ => Ok(None),
     }
@@ -104,12 +129,20 @@ pub async fn gather(
     if comments.iter().any(|comment| me.wrote(comment)) {
         return Ok(Err("it is the agent's own answer"));
     }
-    let summary = visible(review.body());
-    trigger.addressed = comments.iter().chain([&review]).any(|part| mentions(&visible(part.body()), &me.handle));
+    for comment in comments.iter_mut().filter(|it| !has_part(&review, &it.author().login, it.updated_at)) {
+        let editor = editor::of(api, comment.node_id.as_deref()).await?;
+        if editor.is_none_or(|editor| editor.is_some_and(|editor| !review.author().is(&editor.login))) {
+            *comment = Message { body: Some(LEFT_OUT.into()), body_html: None, assets: None, ..comment.clone() };
+        }
+    }
+    // As it was when its sender was settled, whatever it has been made to say since.
+    let summary = summary_in(&trigger.text).to_owned();
+    trigger.addressed =
+        mentions(&summary, &me.handle) || comments.iter().any(|part| mentions(&visible(part.body()), &me.handle));
     let verdict = match &*review.state() {
         "approved" if comments.is_empty() && !trigger.addressed => return Ok(Err("an approval asks for nothing")),
-        "approved" => "This review approves the pull request.",
-        "changes_requested" | "request_changes" => "This review asks for changes.",
+        "approved" => APPROVES,
+        "changes_requested" | "request_changes" => OBJECTS,
         _ if comments.is_empty() && summary.is_empty() => return Ok(Err("the review is empty")),
         _ => "",
     };

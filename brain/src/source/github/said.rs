@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{
     Me,
     complete::Details,
+    editor::UNKNOWN,
     markdown::{fenced, mentions, visible},
+    review,
     wire::{Message, Repository, User},
     write,
 };
@@ -96,7 +98,7 @@ pub struct About {
     pub at: Option<Time>,
     pub review: Option<i64>,
     /// Names it to the API that knows its editor.
-    pub node_to_ask: Option<String>,
+    pub node: Option<String>,
     /// It was read before the agent's own name was known.
     pub is_provisional: bool,
 }
@@ -120,10 +122,20 @@ impl Me {
     }
 }
 
-impl Said<'_> {
+impl<'a> Said<'a> {
+    /// A review as the API has it.
+    pub fn review(number: i64, message: &'a Message, is_gitea: bool) -> Self {
+        let change = super::revisions::change_of(Form::Review, message, is_gitea);
+        Self { form: Form::Review, number, on_pull: true, message, change }
+    }
+
     pub fn key(&self, path: &str, is_gitea: bool) -> String {
         match self.form {
             Form::Body => thread_key(path, self.number),
+            // Gitea's webhook brings the edit of a summary as that of a comment.
+            Form::Review if let Some(id) = self.message.summary_comment().filter(|_| is_gitea) => {
+                format!("{path} comment {id}")
+            }
             Form::Review => format!("{path} review {}", self.message.id),
             // Gitea numbers both kinds together, and its webhooks bring a reply in a review thread as a comment.
             Form::Inline if !is_gitea => format!("{path} inline {}", self.message.id),
@@ -152,11 +164,11 @@ impl Said<'_> {
             }
             Form::Comment => ("comment", Address::Comment(message.id), body),
             Form::Inline => ("review", Address::Inline(message.id), inline_text(message, is_gitea)),
-            Form::Review => ("review", Address::Top, body),
+            Form::Review => ("review", Address::Top, review::summary_alone(&body)),
         };
         let (actor, revision) = match change {
             Change::None => (message.author(), Revision::Original),
-            Change::Possible => (message.author(), Revision::Edit),
+            Change::Possible => (User { login: UNKNOWN.into(), r#type: None }, Revision::Edit),
             Change::Edited { by, .. } => (by.clone(), Revision::Edit),
             Change::Deleted { by } => (by.clone(), Revision::Deletion),
         };
@@ -169,7 +181,7 @@ impl Said<'_> {
             author: message.author(),
             at: message.created_at,
             review: message.pull_request_review_id,
-            node_to_ask: message.node_id.clone().filter(|_| matches!(change, Change::Possible)),
+            node: message.node_id.clone(),
             is_provisional: me.login.is_none() && matches!(change, Change::None),
         };
         Event {

@@ -12,7 +12,7 @@ use super::{
     ci,
     complete::Details,
     markdown::visible,
-    review,
+    review, revisions,
     said::{Address, Change, Form, Said},
     wire::{IssueEvent, Message, Pull, Repository, User},
 };
@@ -66,26 +66,30 @@ pub async fn issue(
     reviews.retain(review::is_submitted);
     let inline = if reviews.is_empty() { vec![] } else { review::all_comments(api, number, &reviews).await? };
 
-    let mut news = Vec::new();
+    if on_pull {
+        github.recognize(port, &me, repo, issue).await?;
+    }
+
+    // A title that somebody else has changed is not the author's word.
+    let is_retitled = |it: &IssueEvent| it.event == "renamed" && !issue.author().is(&User::or_ghost(&it.actor).login);
+    let body = Message { title: issue.title.clone().filter(|_| !events.iter().any(is_retitled)), ..issue.clone() };
     let forms = [
-        (Form::Body, std::slice::from_ref(issue)),
+        (Form::Body, std::slice::from_ref(&body)),
         (Form::Comment, &comments),
         (Form::Review, &reviews),
         (Form::Inline, &inline),
     ];
     let all = Vec::from_iter(forms.into_iter().flat_map(|(form, all)| all.iter().map(move |message| (form, message))));
+    let mut news = Vec::new();
     for (form, message) in all {
-        let changed_at = message.updated_at.or(message.created_at);
-        if changed_at < Some(since.updated) {
-            continue;
-        }
-        let change =
-            if changed_at > message.created_at && form != Form::Review { Change::Possible } else { Change::None };
-        let said = Said { form, number, on_pull, message, change };
-        let is_history = message.created_at < Some(since.start);
-        if !is_history || port.seen(&said.key(&path, api.is_gitea())).await?.is_some() {
-            news.push((message.created_at, said.event(repo, &me, api.is_gitea())));
-        }
+        // Until a review is submitted, only its author can see its comments.
+        let is_as_submitted = reviews.iter().any(|whole| {
+            message.pull_request_review_id == Some(whole.id)
+                && review::has_part(whole, &message.author().login, message.updated_at)
+        });
+        let change = if is_as_submitted { Change::None } else { revisions::change_of(form, message, api.is_gitea()) };
+        let event = revisions::news(github, port, repo, Said { form, number, on_pull, message, change }, since).await?;
+        news.extend(event.map(|event| (message.created_at, event)));
     }
     let events = events.iter().filter(|event| event.created_at >= since.updated && issue.state() == "open");
     news.extend(events.filter_map(|it| Some((Some(it.created_at), assignment(github, repo, &me, issue, it)?))));

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::{
     Dialect, GitHub, ci,
     complete::Details,
-    is_repository,
+    is_repository, review,
     said::{Change, Form, Said},
     wire::{Message, Repository, User},
 };
@@ -20,6 +20,7 @@ use crate::{
     },
     states::Sender,
     text::{self, headline},
+    ticket::review::tag,
 };
 
 #[derive(Deserialize)]
@@ -49,6 +50,8 @@ fn meaning(event: &str, action: &str, payload: &Value) -> serde_json::Result<Mea
         ("issue_comment", "created" | "edited" | "deleted") => said(Form::Comment, "comment"),
         ("pull_request_review_comment", "created" | "edited" | "deleted") => said(Form::Inline, "comment"),
         ("pull_request_review", "submitted") => said(Form::Review, "review"),
+        // It also comes, with no changes, when a review is submitted.
+        ("pull_request_review", "edited") if payload["changes"]["body"].is_object() => said(Form::Review, "review"),
         // The last three are Gitea's words. Its reviews come without their ids.
         ("issues" | "pull_request", "assigned" | "labeled" | "label_updated")
         | ("pull_request", "closed" | "reopened" | "synchronize" | "synchronized")
@@ -102,6 +105,11 @@ pub async fn take(github: &GitHub, port: &Port, headers: &HeaderMap, body: &[u8]
     };
     let number = payload["issue"]["number"].as_i64().or(payload["pull_request"]["number"].as_i64());
     let unused = unused(number.map_or(repo.path(), |number| thread_key(&repo.path(), number)));
+    let pull = [&payload["pull_request"], &payload["issue"]].into_iter().find_map(|it| Message::deserialize(it).ok());
+    let me = github.me_offline(port).await?;
+    if let Some(pull) = pull {
+        github.recognize(port, &me, &repo, &pull).await?;
+    }
     let event = match (meaning, number) {
         (Meaning::Said { form, message }, Some(number)) => {
             let before = payload["changes"]["body"]["from"].as_str().map(String::from);
@@ -113,13 +121,19 @@ pub async fn take(github: &GitHub, port: &Port, headers: &HeaderMap, body: &[u8]
             let on_pull = payload["pull_request"].is_object() || payload["issue"]["pull_request"].is_object();
             let (said, is_gitea) =
                 (Said { form, number, on_pull, message: &message, change }, github.api.dialect == Dialect::Gitea);
-            let is_unknown = action == "deleted" && port.seen(&said.key(&repo.path(), is_gitea)).await?.is_none();
-            if is_unknown {
+            let known = port.seen(&said.key(&repo.path(), is_gitea)).await?;
+            if action == "deleted" && known.is_none() {
                 // It takes the message's key, in case the message itself is still on its way.
                 let void = Some("it was deleted before it came".into());
                 Event { key: said.key(&repo.path(), is_gitea), void, ..unused }
             } else {
-                said.event(&repo, &github.me_offline(port).await?, is_gitea)
+                let mut event = said.event(&repo, &me, is_gitea);
+                // Gitea's summary comes as a comment, as do its inline comments, whose text begins with their tag.
+                let is_whole = known.is_some_and(|it| it.event == "review" && !it.text.starts_with(&tag(message.id)));
+                if form == Form::Comment && is_whole {
+                    event.text = review::summary_alone(&event.text);
+                }
+                event
             }
         }
         (Meaning::Changed, Some(number)) => {

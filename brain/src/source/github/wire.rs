@@ -21,6 +21,12 @@ impl User {
         self.login.eq_ignore_ascii_case(login)
     }
 
+    /// GraphQL leaves the ending off a bot's login.
+    pub fn with_whole_login(self) -> Self {
+        let lacks_ending = self.sender() == Sender::Bot && !self.login.ends_with("[bot]");
+        Self { login: self.login + if lacks_ending { "[bot]" } else { "" }, ..self }
+    }
+
     pub fn sender(&self) -> Sender {
         if self.r#type.as_deref() == Some("Bot") { Sender::Bot } else { Sender::Human }
     }
@@ -94,6 +100,17 @@ impl Message {
 
     pub fn body(&self) -> &str {
         self.body.as_deref().unwrap_or_default()
+    }
+
+    /// The number of what a comment is on, and whether that is a pull request, from the address of Gitea's page.
+    pub fn place(&self) -> Option<(i64, bool)> {
+        let (list, number) = self.html_url.as_deref()?.split('#').next()?.rsplit_once('/')?;
+        Some((number.parse().ok()?, list.ends_with("/pulls")))
+    }
+
+    /// The comment in which Gitea keeps a review's summary.
+    pub fn summary_comment(&self) -> Option<i64> {
+        self.html_url.as_deref()?.split_once("#issuecomment-")?.1.parse().ok()
     }
 
     /// Webhooks have it in lower case and the REST API in upper case.

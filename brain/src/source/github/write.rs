@@ -13,6 +13,7 @@ use super::{
     wire::Message,
 };
 use crate::{
+    ids::TicketId,
     source::{
         Fault, Outgoing, Port,
         forge::{parse_key, thread_key},
@@ -28,6 +29,11 @@ const MARKER: &str = "<!-- manyhands ";
 
 pub fn marker(id: &str) -> String {
     format!("{MARKER}{id} -->")
+}
+
+/// The ticket that a pull request's marker names.
+pub fn ticket_in(body: &str) -> Option<TicketId> {
+    body.lines().find_map(|line| line.strip_prefix(MARKER)?.strip_suffix(" -->")?.parse().ok())
 }
 
 pub fn is_marked(body: &str) -> bool {
