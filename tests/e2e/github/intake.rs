@@ -127,11 +127,15 @@ async fn an_edit_is_judged_by_who_edited() {
 
 #[tokio::test]
 async fn events_out_of_order_end_as_they_would_have_in_order() {
-    let (github, world) = start(answering("Hello.")).await;
+    // They come even before the brain has learned its own name.
+    let (github, named) = (FakeGitHub::start().await, Gate::new());
+    (0..2).for_each(|_| github.next("GET", "/app", Mishap::Hold(named.clone())));
+    let world = github.as_app(answering("Hello.")).start().await;
     github.open_issue("eve", "Hi", "");
     let created = github.comment(1, "ada", "@agent helo");
     let edited = github.edit(created.comment(), "ada", "@agent hello").send(&world).await;
     assert_eq!(created.send(&world).await, edited);
+    named.open();
     github.posts(1, 1).await;
     assert_eq!(world.object(&edited.trigger).await["text"], "@agent hello");
 

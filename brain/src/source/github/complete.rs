@@ -93,7 +93,7 @@ async fn hear(
     let path = repo.path();
     let api = github.api.repo(&path);
     if let Some(about) = about {
-        if about.is_provisional {
+        if about.is_provisional && trigger.revises.is_none() {
             trigger.addressed = mentions(&trigger.text, &github.me(port).await?.handle);
         }
         match editor::settle(github, port, api, about, trigger).await? {

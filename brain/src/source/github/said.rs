@@ -146,14 +146,13 @@ impl<'a> Said<'a> {
     pub fn event(&self, repo: &Repository, me: &Me, is_gitea: bool) -> Event {
         let Self { form, number, on_pull, message, change } = self;
         let (path, body) = (repo.path(), visible(message.body()));
+        // The author's edit of a new message may have overtaken it. If that has come, it has had its mention.
+        let stands_for_it = matches!(change, Change::Edited { by, .. }
+            if message.author().is(&by.login) && message.created_at > Some(chrono::Utc::now() - NEW));
         let is_new_mention = match change {
-            // The author's edit of a new message may have overtaken it. If that has come, it has had its mention.
-            Change::Edited { by, .. }
-                if message.author().is(&by.login) && message.created_at > Some(chrono::Utc::now() - NEW) =>
-            {
-                true
+            Change::Edited { before, .. } if !stands_for_it => {
+                before.as_ref().is_some_and(|old| !mentions(&visible(old), &me.handle))
             }
-            Change::Edited { before, .. } => before.as_ref().is_some_and(|old| !mentions(&visible(old), &me.handle)),
             _ => true,
         };
         let addressed = is_new_mention && mentions(&body, &me.handle);
@@ -182,7 +181,7 @@ impl<'a> Said<'a> {
             at: message.created_at,
             review: message.pull_request_review_id,
             node: message.node_id.clone(),
-            is_provisional: me.login.is_none() && matches!(change, Change::None),
+            is_provisional: me.login.is_none() && (stands_for_it || matches!(change, Change::None)),
         };
         Event {
             sender,
