@@ -130,6 +130,12 @@ impl Request {
         cards_in(self.newest_user_text())
     }
 
+    /// A card's words where they were last shown, since a reminder repeats only its heading.
+    pub fn words_of(&self, id: &str) -> String {
+        let cards = self.user_texts().flat_map(cards_in);
+        cards.rev().find(|card| card.id == id && !card.text.is_empty()).map(|card| card.text).unwrap_or_default()
+    }
+
     /// The trivial call by which the brain asks whether the model is down.
     pub fn is_probe(&self) -> bool {
         self.tools == ["present"]

@@ -7,7 +7,8 @@ use super::{Answer, Request, Role};
 /// Opens a ticket for each message and passes each report on.
 pub fn default_router(request: &Request) -> Answer {
     request.cards().into_iter().fold(Answer::empty(), |answer, card| {
-        let opening = |words| match card.text.split_whitespace().take(words).collect::<Vec<_>>() {
+        let said = if card.text.is_empty() { request.words_of(&card.id) } else { card.text };
+        let opening = |words| match said.split_whitespace().take(words).collect::<Vec<_>>() {
             words if words.is_empty() => "Nothing was said.".into(),
             words => words.join(" "),
         };
