@@ -89,7 +89,12 @@ impl Campaign {
             .script(work::script(model_faults.clone(), tally.clone()))
             .allow_refusals();
         let mut world = chat.env().into_iter().fold(builder, |it, (name, value)| it.env(name, value)).start().await;
-        world.apply_policy("[[people]]\nname = 'ada'\naccounts = { slack = 'U0ADA' }").await;
+        // One person asks for everything, and the usual cap would hold her last results back for an hour.
+        world
+            .apply_policy(
+                "[attention]\nreplies_per_hour = 1000\n[[people]]\nname = 'ada'\naccounts = { slack = 'U0ADA' }",
+            )
+            .await;
 
         let mut seats = Vec::new();
         for _ in 0..plan.replicas {
