@@ -23,7 +23,7 @@ const KEPT_FOR: Duration = Duration::from_secs(30);
 
 /// A plan that was made for an empty table scans all of it, and Postgres keeps it until its statistics catch up, a minute
 /// or more into a burst. So a connection that has been busy for this long plans anew, for the tables' present sizes.
-const PLANS_LAST: Duration = Duration::from_millis(500);
+const PLANS_LAST: Duration = Duration::from_secs(1);
 
 pub struct Pool {
     /// Makes the connections.

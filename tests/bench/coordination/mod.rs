@@ -22,7 +22,7 @@ use workload::{Kind, SLOTS, TOOL_CALLS, Workload, model_time};
 use crate::{hand_with_slots, percentile};
 
 /// Simulated seconds in a real one.
-const SCALE: f64 = 60.0;
+const SCALE: f64 = 20.0;
 const SEEDS: u64 = 5;
 const POLICY: &str = "[[rules]]\nname = 'bugs'\nsource = 'api'\nscope = ['chat/*']\n\
                       when = 'Someone describes a fault in our product clearly enough to reproduce it.'";
@@ -64,9 +64,9 @@ async fn start(real_model: bool) -> World {
     world
 }
 
-fn slowly(answer: Answer, items: usize) -> Answer {
+fn slowly(answer: Answer, items: usize, scale: f64) -> Answer {
     Answer::later(async move {
-        sleep(Duration::from_secs_f64(model_time(items.max(1)) / SCALE)).await;
+        sleep(Duration::from_secs_f64(model_time(items.max(1)) / scale)).await;
         answer
     })
 }
@@ -87,7 +87,7 @@ fn script(request: &Request) -> Answer {
             _ => answer,
         }),
     };
-    slowly(answer, cards.len())
+    slowly(answer, cards.len(), SCALE)
 }
 
 /// In real time each command would outlast the five seconds after which it becomes a job, so here it starts as one.

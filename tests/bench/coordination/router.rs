@@ -10,9 +10,11 @@ use manyhands_tests::{
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
-use super::{SCALE, slowly, workload::model_time};
+use super::{slowly, workload::model_time};
 use crate::percentile;
 
+/// Simulated seconds in a real one.
+const SCALE: f64 = 60.0;
 /// Triggers a minute, and the spaces that share them.
 const CASES: [(usize, usize); 6] = [(1, 1), (40, 1), (60, 1), (400, 1), (400, 4), (400, 8)];
 
@@ -28,7 +30,11 @@ async fn case(per_minute: usize, spaces: usize) -> Value {
     let ignore_all = |request: &Request| {
         let ignore =
             |answer: Answer, id| answer.and_call("ignore", json!({"trigger": id, "reason": "It needs nothing."}));
-        slowly(request.cards().into_iter().map(|card| card.id).fold(Answer::empty(), ignore), request.cards().len())
+        slowly(
+            request.cards().into_iter().map(|card| card.id).fold(Answer::empty(), ignore),
+            request.cards().len(),
+            SCALE,
+        )
     };
     let world = World::builder().script(ignore_all).without_relay().start().await;
     let mut clients = Vec::new();
