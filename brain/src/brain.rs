@@ -96,7 +96,7 @@ impl Brain {
     }
 
     pub async fn begin(&self, space: SpaceId) -> Result<Tx> {
-        let mut db = self.db.begin().await?;
+        let mut db = self.db.begin_brief().await?;
         let locked = spaces::lock(&mut db, space).await?;
         let policy = self.policy(&mut db, space, locked.policy_version).await?;
         Ok(Tx::new(db, space, locked, policy, self.hints.clone()))

@@ -153,7 +153,7 @@ async fn triggers_that_arrive_together_are_each_stored_once_and_one_that_fails_t
     let replica = world.start_replica().await;
     let other = world.at(&replica.url);
     let post = async |number: usize| {
-        let (key, client) = (number % 40, if number % 3 == 0 { &other } else { &*world });
+        let (key, client) = (number % 40, if number.is_multiple_of(3) { &other } else { &*world });
         let text = if key == 7 { "poison".into() } else { format!("message {key}") };
         let body = json!({"thread": format!("t{}", key % 5), "key": key.to_string(), "text": text, "addressed": false});
         client.post("/api/triggers", body).await

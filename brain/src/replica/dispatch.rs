@@ -65,17 +65,16 @@ impl Dispatcher {
             }
             return Ok(());
         }
-        let mut conn = self.brain.db.conn().await?;
-        let mut candidates = leases::candidates(&mut conn, self.brain.id, self.brain.links.if_few().as_deref()).await?;
+        let mut db = self.brain.db.begin_brief().await?;
+        let mut candidates = leases::candidates(&mut db, self.brain.id, self.brain.links.if_few().as_deref()).await?;
         let linked = |machine| self.brain.links.get(machine).is_some_and(|link| link.takes_work());
         candidates.retain(|candidate| candidate.machine.is_none_or(linked));
         let assessors = self.running.values().filter(|(role, _)| *role == RoleName::Assessor).count();
         let admitted = slots::admit(&candidates, ASSESSORS_AT_ONCE.saturating_sub(assessors));
-        if !admitted.is_empty() {
-            for claimed in leases::claim(&mut conn, self.brain.id, &admitted).await? {
-                self.start(claimed);
-            }
-        }
+        let claimed =
+            if admitted.is_empty() { Vec::new() } else { leases::claim(&mut db, self.brain.id, &admitted).await? };
+        db.commit().await?;
+        claimed.into_iter().for_each(|claimed| self.start(claimed));
         Ok(())
     }
 

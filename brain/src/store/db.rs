@@ -98,6 +98,14 @@ impl Db {
         self.conn().await?.begin("BEGIN").await
     }
 
+    /// For locking rows that others wait for, which a frozen replica must not keep. Its statements find their rows by
+    /// key, and planning them for each value would take longer than their work.
+    pub async fn begin_brief(&self) -> sqlx::Result<Transaction> {
+        let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '4s';
+                     SET LOCAL plan_cache_mode = force_generic_plan";
+        self.conn().await?.begin(begin).await
+    }
+
     /// A read-only transaction whose queries all see one moment.
     pub async fn snapshot(&self) -> sqlx::Result<Transaction> {
         self.conn().await?.begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await

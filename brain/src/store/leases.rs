@@ -43,9 +43,9 @@ pub async fn candidates(conn: &mut Conn, me: ReplicaId, linked: Option<&[Machine
                SELECT * FROM sessions
                WHERE machine_id IS NULL AND runnable_at <= clock() AND (holder IS NULL OR NOT is_alive(holder))
                UNION ALL SELECT * FROM sessions
-               WHERE machine_id = ANY((SELECT $2::bigint[])::bigint[]) AND runnable_at <= clock()
+               WHERE machine_id = ANY($2) AND runnable_at <= clock()
                UNION ALL SELECT * FROM sessions
-               WHERE (SELECT $2 IS NULL) AND machine_id IS NOT NULL AND runnable_at <= clock()),
+               WHERE $2 IS NULL AND machine_id IS NOT NULL AND runnable_at <= clock()),
            ready AS (
                SELECT id, role, machine_id, urgent, runnable_at, (SELECT person FROM tickets WHERE id = ticket_id),
                       coalesce(ticket_id IN (SELECT ticket_id FROM seated), false) AS has_slot,
@@ -101,7 +101,7 @@ pub struct Claimed {
 pub async fn claim(conn: &mut Conn, me: ReplicaId, sessions: &[SessionId]) -> Result<Vec<Claimed>> {
     query!(
         "UPDATE sessions SET holder = $1, epoch = epoch + 1 WHERE id IN (
-             SELECT id FROM sessions s WHERE id = ANY((SELECT $2::bigint[])::bigint[]) AND runnable_at <= clock()
+             SELECT id FROM sessions s WHERE id = ANY($2) AND runnable_at <= clock()
                AND CASE WHEN machine_id IS NULL THEN holder IS NULL OR NOT is_alive(holder)
                         ELSE EXISTS (SELECT FROM machines m WHERE m.id = s.machine_id AND m.replica_id = $1)
                              AND (holder IS NULL OR NOT is_draining(holder)) END

@@ -12,11 +12,9 @@ pub struct Locked {
     pub now: Time,
 }
 
-/// The timeout frees the lock when the replica that holds it is frozen.
 pub async fn lock(conn: &mut Conn, space: SpaceId) -> Result<Locked> {
     let row = query!(
-        r#"SELECT p.policy_version, s.id AS router, clock() AS "now!",
-                  set_config('idle_in_transaction_session_timeout', '4s', true)
+        r#"SELECT p.policy_version, s.id AS router, clock() AS "now!"
            FROM spaces p JOIN sessions s ON s.space_id = p.id AND s.role = 'router'
            WHERE p.id = $1 FOR NO KEY UPDATE OF p"#,
         space.0

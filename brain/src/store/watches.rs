@@ -107,8 +107,8 @@ pub async fn on(conn: &mut Conn, replica: ReplicaId) -> Result<Vec<Watched>> {
                   CASE WHEN diff_after <= now() AND a.branch IS NOT NULL THEN nullif((
                       SELECT sum((SELECT max(seq) FROM entries WHERE session_id = s.id))
                       FROM sessions s WHERE ticket_id = a.ticket_id), diff_step) END AS diff_step
-           FROM watches w JOIN assignments a USING (ticket_id) JOIN machines m ON m.id = a.machine_id
-           WHERE w.until >= now() AND m.replica_id = $1"#,
+           FROM watches w JOIN assignments a USING (ticket_id)
+           WHERE w.until >= now() AND (SELECT replica_id FROM machines WHERE id = a.machine_id) = $1"#,
         replica.0
     )
     .map(|row| Watched {

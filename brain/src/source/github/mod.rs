@@ -195,7 +195,8 @@ impl GitHub {
     async fn receive(&self, port: &Port, repo: &Repository, mut event: Event) -> Result<Hooked, Fault> {
         let owners = match parse_key(&event.thread) {
             (path, Some(number)) => {
-                pulls::space_of(&mut *port.brain.db.conn().await?, port.name(), path, number).await?
+                let mut conn = port.brain.db.conn().await?;
+                pulls::space_of(&mut conn, port.name(), path, number).await.inspect(|_| conn.give_back())?
             }
             (_, None) => None,
         };
