@@ -94,7 +94,12 @@ async fn try_api(api: Api, url: &str) {
     check_replies("Router", &replies(&world, "router").await[scripted..]);
     check_replies("Worker", &replies(&world, "worker").await);
     let log = world.brain.process.stderr();
-    let failures: Vec<_> = log.lines().filter(|line| line.contains("a model call failed")).collect();
+    // The server sometimes closes a connection just as it is used again, and the brain then repeats the call.
+    let failures = log.lines().filter(|line| line.contains("a model call failed"));
+    let (closed, failures): (Vec<_>, Vec<_>) =
+        failures.partition(|line| line.contains("closed before message completed"));
+    show("repeated", &format!("{} calls, on a connection that the server had closed", closed.len()));
+    assert!(closed.len() <= 2, "connections keep breaking: {closed:#?}");
     assert!(matches!(failures[..], [only] if only.contains("Overflow")), "other calls failed: {failures:#?}");
 }
 
