@@ -75,7 +75,7 @@ pub async fn find(brain: &Brain, conn: &mut Conn, who: &Onlooker<'_>, counts: &C
     for (kind, summary) in overview::open_incidents(conn, only, MOST_INCIDENTS_NAMED).await? {
         if !matches!(kind, IncidentKind::ProviderFailing | IncidentKind::SourceFailing) {
             let command = if who.is_unscoped { "brain incidents" } else { "brain why ID" };
-            add(kind.as_str(), &summary, &format!("`{command}` has the evidence."), None);
+            add(kind.as_str(), &summary.replace('`', ""), &format!("`{command}` has the evidence."), None);
         }
     }
     for source in brain.sources.iter().filter(|_| who.is_unscoped) {

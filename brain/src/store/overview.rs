@@ -89,7 +89,7 @@ pub async fn counts(conn: &mut Conn, space: SpaceId) -> Result<Counts> {
                    WHERE (SELECT created_at FROM triggers WHERE id = trigger_id) > clock() - interval '1 day')
                   AS "undecided_today!",
                   (SELECT count(*) FROM (SELECT FROM posts p JOIN threads h ON h.id = p.thread_id
-                   WHERE failed_at IS NOT NULL AND h.space_id = $1 LIMIT 100) x) AS "failed_posts!",
+                   WHERE failed_at IS NOT NULL AND h.space_id = $1 ORDER BY p.id DESC LIMIT 100) x) AS "failed_posts!",
                   (SELECT max(id) FROM tickets WHERE space_id = $1) IS NOT NULL AS "has_tickets!",
                   (SELECT max(until) FROM holds WHERE name LIKE 'cooldown%' AND until > clock()) AS cooling_until"#,
         space.0
