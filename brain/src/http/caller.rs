@@ -248,6 +248,6 @@ impl FromRequestParts<Arc<Brain>> for Unscoped {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, brain: &Arc<Brain>) -> Result<Self, Failure> {
-        Caller::from_request_parts(parts, brain).await?.unscoped()
+        Person::from_request_parts(parts, brain).await?.0.unscoped()
     }
 }
