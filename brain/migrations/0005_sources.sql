@@ -36,8 +36,10 @@ CREATE TABLE arrivals (
     source text NOT NULL,
     details text NOT NULL,
     attempts int NOT NULL DEFAULT 0,
-    retry_at timestamptz NOT NULL DEFAULT clock()
+    retry_at timestamptz NOT NULL DEFAULT clock(),
+    is_urgent boolean NOT NULL -- it addresses the agent or a ticket follows its thread, so it goes before a flood
 );
+CREATE INDEX arrivals_urgent ON arrivals (trigger_id) WHERE is_urgent;
 CREATE INDEX arrivals_by_thread ON arrivals (thread_id, trigger_id);
 
 CREATE TABLE attachments (

@@ -9,7 +9,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use manyhands_tests::{Process, Proxy, TestCa, clean_command, hand::Rig, run};
+use manyhands_tests::{Process, Proxy, TestCa, clean_command, hand::Rig, process::descendants, run};
 use serde_json::{Value, json};
 
 use crate::{percentile, usage};
@@ -35,7 +35,10 @@ pub async fn measure() -> Value {
     let daemon = rig.daemon().pid();
 
     fs::write(rig.clone_of(&ticket).join("text"), text).expect("a writable clone");
-    let before = usage::mebibytes(daemon, "VmHWM");
+    rig.sh(&ticket, "true").await;
+    let peak =
+        || descendants(daemon).into_iter().chain([daemon]).map(|pid| usage::mebibytes(pid, "VmHWM")).sum::<f64>();
+    let before = settled(peak).await;
     let print = median(async || {
         let started = Instant::now();
         let output = rig.finish(&ticket, "cat text").await.output;
@@ -43,7 +46,7 @@ pub async fn measure() -> Value {
         assert!(output.skipped as usize > BYTES / 1000 * 999);
         started.elapsed().as_secs_f64()
     });
-    let mut figures = json!({"bulk_100mb_s": print.await, "growth_mib": usage::mebibytes(daemon, "VmHWM") - before});
+    let mut figures = json!({"bulk_100mb_s": print.await, "growth_mib": settled(peak).await - before});
     for (name, url) in [
         ("http", format!("http://{plain}")),
         ("https", format!("https://{}", tunnelled.address)),
@@ -57,6 +60,12 @@ pub async fn measure() -> Value {
         (figures[format!("{name}_s")], figures[format!("{name}_direct_s")]) = (proxied.into(), direct.into());
     }
     figures
+}
+
+/// Once the next command's shell has started.
+async fn settled(memory: impl Fn() -> f64) -> f64 {
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    memory()
 }
 
 /// What the peers print.

@@ -1,4 +1,4 @@
-//! A further ticket's workspace on a large repository, beside `git worktree add`.
+//! A further ticket's workspace on a large repository, beside `git worktree add` with the same parallel checkout.
 
 use std::time::Instant;
 
@@ -32,7 +32,10 @@ pub async fn measure() -> Value {
 
         rustix::fs::sync();
         let started = Instant::now();
-        git(&rig.repo.checkout, &["worktree", "add", "--quiet", &format!("../worktree_{run}")]);
+        git(
+            &rig.repo.checkout,
+            &["-c", "checkout.workers=0", "worktree", "add", "--quiet", &format!("../worktree_{run}")],
+        );
         gits.push(started.elapsed().as_secs_f64());
     }
     json!({"open_s": percentile(ours, 50), "worktree_s": percentile(gits, 50)})

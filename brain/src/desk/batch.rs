@@ -5,6 +5,7 @@ use crate::{
     gate,
     hints::Hint,
     ids::{SessionId, ThreadId, TicketId, TriggerId},
+    outbox,
     recall::cards,
     space::Tx,
     states::{Disposition, Stage},
@@ -39,11 +40,36 @@ impl Offered {
         }
     }
 
-    /// The model wanted more for it than it got, and no Worker has it.
+    fn went_to_a_ticket(&self) -> bool {
+        self.done.iter().any(|done| matches!(done, Disposition::Opened | Disposition::Attached))
+    }
+
+    /// What the model wanted for it and did not get.
+    fn undone(&self) -> impl Iterator<Item = Disposition> {
+        self.refused.iter().copied().filter(|wanted| !self.done.contains(wanted))
+    }
+
     fn is_half_done(&self) -> bool {
-        !self.done.is_empty()
-            && !self.done.iter().any(|done| matches!(done, Disposition::Opened | Disposition::Attached))
-            && self.refused.iter().any(|wanted| !self.done.contains(wanted))
+        !self.done.is_empty() && !self.went_to_a_ticket() && self.undone().next().is_some()
+    }
+
+    /// Once a Worker has the message it cannot be offered again, so its sender is told what else was not done.
+    async fn tell_of_undone(&self, tx: &mut Tx) -> Result<()> {
+        let Some(trigger) = self.trigger().filter(|_| self.went_to_a_ticket()) else { return Ok(()) };
+        for wanted in self.undone() {
+            let what = match wanted {
+                Disposition::Scheduled => "set the schedule",
+                Disposition::Remembered => "change what I remember",
+                Disposition::Stopped => "stop the other ticket",
+                _ => continue,
+            };
+            let text = format!(
+                "I have taken the work on, but could not {what}. Please ask for that by itself, in a new thread."
+            );
+            outbox::notice(tx, trigger.thread, Some(trigger.id), &format!("{} not {wanted}", trigger.id), &text)
+                .await?;
+        }
+        Ok(())
     }
 
     pub fn heading(&self) -> String {
@@ -148,6 +174,9 @@ impl Batch {
         let (half_done, others): (Vec<_>, Vec<_>) = self.items.iter().partition(|item| item.is_half_done());
         for trigger in half_done.iter().filter_map(|item| item.mail.trigger) {
             tx.decide(trigger, Disposition::WithRouter, "one of the Router's calls for it was refused").await?;
+        }
+        for item in &others {
+            item.tell_of_undone(tx).await?;
         }
         let done: Vec<_> = others.iter().filter(|item| !item.done.is_empty()).map(|item| item.mail.id).collect();
         inbox::remove(tx, session, &done).await?;

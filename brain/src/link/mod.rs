@@ -100,10 +100,8 @@ impl Links {
         self.0.lock().expect("not poisoned").len()
     }
 
-    pub fn if_few(&self) -> Option<Vec<MachineId>> {
-        const FEW: usize = 256;
-        let links = self.0.lock().expect("not poisoned");
-        (links.len() <= FEW).then(|| links.keys().copied().collect())
+    pub fn machines(&self) -> Vec<MachineId> {
+        self.0.lock().expect("not poisoned").keys().copied().collect()
     }
 
     pub fn epochs(&self) -> Vec<(MachineId, i64)> {

@@ -66,7 +66,7 @@ impl Dispatcher {
             return Ok(());
         }
         let mut db = self.brain.db.begin_brief().await?;
-        let mut candidates = leases::candidates(&mut db, self.brain.id, self.brain.links.if_few().as_deref()).await?;
+        let mut candidates = leases::candidates(&mut db, self.brain.id, &self.brain.links.machines()).await?;
         let linked = |machine| self.brain.links.get(machine).is_some_and(|link| link.takes_work());
         candidates.retain(|candidate| candidate.machine.is_none_or(linked));
         let assessors = self.running.values().filter(|(role, _)| *role == RoleName::Assessor).count();

@@ -57,7 +57,7 @@ async fn complete(port: Port, arrival: Arrival) -> Result<()> {
         arrivals::finish(&mut conn, &complete, void).await?;
         conn.give_back();
     } else {
-        let mut db = brain.db.begin().await?;
+        let mut db = brain.db.begin_brief().await?;
         if arrivals::finish(&mut db, &complete, void).await? {
             attachment::keep(&mut db, id, completion.attachments).await?;
         }

@@ -128,7 +128,7 @@ impl Port {
         if attachments.is_empty() {
             return self.brain.intake.store(row).await;
         }
-        let mut db = self.brain.db.begin().await?;
+        let mut db = self.brain.db.begin_brief().await?;
         let stored = store::intake::insert(&mut db, &row).await?;
         if stored.is_new {
             attachment::keep(&mut db, stored.receipt.trigger_id, attachments).await?;
@@ -142,7 +142,7 @@ impl Port {
         if let Some((space, _)) = known.filter(|(_, since)| since.elapsed() < SPACE_LIFETIME) {
             return Ok(space);
         }
-        let mut db = self.brain.db.begin().await?;
+        let mut db = self.brain.db.begin_brief().await?;
         let space = ensure_space(&mut db, name, &self.configured.space).await?;
         db.commit().await?;
         self.configured.spaces.lock().expect("not poisoned").insert(name.into(), (space, Instant::now()));

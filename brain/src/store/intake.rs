@@ -114,15 +114,18 @@ pub async fn insert_all(conn: &mut Conn, rows: &[&Row]) -> Result<Vec<Option<Sto
                       schedule, target, address, revises, said_at
                FROM given g LEFT JOIN started h ON (h.space_id, h.source, h.key) = (space, g.source, thread_key)
                WHERE g.id IS NOT NULL ORDER BY g.id ON CONFLICT DO NOTHING RETURNING id, thread_id),
-           new AS MATERIALIZED (SELECT id, i.thread_id, space, source, void, details FROM inserted i JOIN given USING (id)),
+           new AS MATERIALIZED (
+               SELECT id, i.thread_id, space, source, addressed, void, details FROM inserted i JOIN given USING (id)),
            decided AS (
                INSERT INTO decisions (trigger_id, space_id, outcome, reason, is_arriving)
                SELECT id, space, CASE WHEN void IS NULL THEN 'received' ELSE 'filtered' END, coalesce(void, ''),
                       details IS NOT NULL
                FROM new),
            arriving AS (
-               INSERT INTO arrivals (trigger_id, thread_id, source, details)
-               SELECT id, thread_id, source, details FROM new WHERE details IS NOT NULL)
+               INSERT INTO arrivals (trigger_id, thread_id, source, details, is_urgent)
+               SELECT id, thread_id, source, details,
+                      addressed OR (SELECT true FROM subscriptions WHERE thread_id = new.thread_id LIMIT 1) IS NOT NULL
+               FROM new WHERE details IS NOT NULL)
            SELECT coalesce(i.id, old_id) AS "trigger_id: TriggerId", i.id IS NOT NULL AS "is_new!",
                   coalesce(i.thread_id, old_thread) AS "thread_id: crate::ids::ThreadId"
            FROM given g LEFT JOIN inserted i USING (id) ORDER BY ordinality"#,

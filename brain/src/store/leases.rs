@@ -30,9 +30,9 @@ pub struct Candidate {
 }
 
 /// Runnable sessions that this replica may take, oldest first. A Worker follows its machine's socket, whoever held
-/// it before. Of a long queue, only as many are listed as could get a slot. `linked` names the replica's
-/// machines if they are few, so that what waits for other machines costs nothing.
-pub async fn candidates(conn: &mut Conn, me: ReplicaId, linked: Option<&[MachineId]>) -> Result<Vec<Candidate>> {
+/// it before. Of a long queue, only as many are listed as could get a slot. Only the `linked` machines'
+/// are looked at, so what waits for a sleeping one costs nothing.
+pub async fn candidates(conn: &mut Conn, me: ReplicaId, linked: &[MachineId]) -> Result<Vec<Candidate>> {
     query_as!(
         Candidate,
         r#"WITH seated AS (
@@ -42,10 +42,7 @@ pub async fn candidates(conn: &mut Conn, me: ReplicaId, linked: Option<&[Machine
            due AS (
                SELECT * FROM sessions
                WHERE machine_id IS NULL AND runnable_at <= clock() AND (holder IS NULL OR NOT is_alive(holder))
-               UNION ALL SELECT * FROM sessions
-               WHERE machine_id = ANY($2) AND runnable_at <= clock()
-               UNION ALL SELECT * FROM sessions
-               WHERE $2 IS NULL AND machine_id IS NOT NULL AND runnable_at <= clock()),
+               UNION ALL SELECT * FROM sessions WHERE machine_id = ANY($2) AND runnable_at <= clock()),
            ready AS (
                SELECT id, role, machine_id, urgent, runnable_at, (SELECT person FROM tickets WHERE id = ticket_id),
                       coalesce(ticket_id IN (SELECT ticket_id FROM seated), false) AS has_slot,
@@ -64,7 +61,7 @@ pub async fn candidates(conn: &mut Conn, me: ReplicaId, linked: Option<&[Machine
                   ) AS "busy!: Vec<Option<String>>"
            FROM ranked WHERE place <= slots + 1 OR has_slot ORDER BY runnable_at, id"#,
         me.0,
-        linked.map(numbers) as _
+        &numbers(linked)
     )
     .fetch_all(conn)
     .await

@@ -116,12 +116,14 @@ pub async fn hand_back(tx: &mut Tx, bench: &mut Bench, trigger: TriggerId, reaso
 }
 
 /// A turn that ends without a report is waiting, but not for ever when there is nothing to wait for.
-pub async fn after_silence(tx: &mut Tx, bench: &mut Bench, session: &Session) -> Result<Turn> {
+pub async fn after_silence(tx: &mut Tx, bench: &Bench, session: &Session) -> Result<Turn> {
     let is_subagent = bench.team.me().is_some();
     let has_job = jobs::running(tx, bench.ticket.id).await?.iter().any(|job| job.session == session.lease.session);
-    // What the job leaves in /tmp or running must still be there when the Worker hears of its end.
-    bench.workspace.stays_awake |= has_job;
-    if has_job || bench.team.below().next().is_some() || bench.ticket.stage == Stage::Asking && !is_subagent {
+    if has_job || bench.team.below().next().is_some() {
+        return Ok(Turn::Rest(Wake::OnMail));
+    }
+    if bench.ticket.stage == Stage::Asking && !is_subagent {
+        bench.workspace.rest();
         return Ok(Turn::Rest(Wake::OnMail));
     }
     let words = session.log.last_reply().map(|reply| reply.text.trim()).unwrap_or_default();

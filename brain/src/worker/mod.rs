@@ -105,7 +105,6 @@ impl Bench {
     async fn refresh_team(&mut self, tx: &mut Tx, me: SessionId) -> Result<()> {
         if self.workspace.is_shared {
             self.team = Team::load(tx, self.ticket.id, me).await?;
-            self.workspace.stays_awake = self.team.is_at_work();
         }
         Ok(())
     }
@@ -126,7 +125,6 @@ impl Role for Worker {
         let Some(workspace) = Workspace::enter(session, &ticket).await? else { return Ok(false) };
         let bench = self.bench.insert(Bench { ticket, workspace, team: Team::default() });
         if bench.workspace.is_shared {
-            bench.workspace.stays_awake = true;
             let mut tx = session.begin().await?;
             if self.role == RoleName::Worker {
                 team::resume(&mut tx, self.id).await?;
@@ -265,8 +263,7 @@ impl Role for Worker {
                 ticket::park_once(tx, ticket, exhausted.budget, &note, &exhausted.key).await?;
             }
             // A new context can also be made without the notes that the model would not write.
-            (setback, Some(bench)) if matches!(setback, Setback::Overflow(_)) || session.log.awaits_notes() => {
-                bench.workspace.stays_awake = true;
+            (setback, Some(_)) if matches!(setback, Setback::Overflow(_)) || session.log.awaits_notes() => {
                 sessions::set_stale(tx, session.lease.session, true).await?;
                 return Ok(Some(Wake::OnMailOrAt(tx.now)));
             }

@@ -60,10 +60,6 @@ impl Team {
         self.me().is_some_and(|me| me.stopping)
     }
 
-    pub(super) fn is_at_work(&self) -> bool {
-        self.all.iter().any(|it| it.working)
-    }
-
     fn get(&self, session: SessionId) -> Option<&Subagent> {
         self.all.iter().find(|it| it.session == session)
     }

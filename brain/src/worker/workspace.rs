@@ -61,8 +61,6 @@ pub struct Workspace {
     pub site: Site,
     /// The ticket has had a subagent.
     pub is_shared: bool,
-    /// Somebody goes on using the sandbox when this lease ends.
-    pub stays_awake: bool,
     /// Outcomes that the hand keeps until they are committed.
     unreleased: Vec<OpId>,
 }
@@ -79,7 +77,6 @@ impl Workspace {
             id: assignment.workspace,
             site: assignment.site.unwrap_or_default(),
             is_shared: assignment.shared_ops.is_some(),
-            stays_awake: false,
             unreleased: Vec::new(),
         };
         if is_open {
@@ -210,6 +207,11 @@ impl Workspace {
         Ok(answer)
     }
 
+    /// Ends the sandbox, and with it /tmp and all that runs in the background. A halt does that too.
+    pub fn rest(&self) {
+        self.send(ToHand::Rest(self.id));
+    }
+
     pub fn release(&mut self) {
         for op in std::mem::take(&mut self.unreleased) {
             self.send(ToHand::Release(op));
@@ -265,12 +267,4 @@ async fn keep(
         _ => {}
     }
     Ok(())
-}
-
-impl Drop for Workspace {
-    fn drop(&mut self) {
-        if !self.stays_awake {
-            self.send(ToHand::Rest(self.id));
-        }
-    }
 }

@@ -175,3 +175,12 @@ async fn a_refused_call_is_not_lost_because_another_dealt_with_the_same_message(
         world.wait_for(&asked.thread, "hear of it", |it| it["replies"].to_string().contains("I could not.")).await;
     }
 }
+
+#[tokio::test]
+async fn a_person_hears_of_a_schedule_that_was_refused_beside_their_ticket() {
+    let world = World::builder().script(obedient_router).start().await;
+    let calls = [call("open_ticket", json!({"title": "Audit"})), call("schedule", json!({"cron": "daily"}))];
+    let asked = world.ask(&calls.join("\n")).await;
+    world.ticket_of(&asked).await;
+    assert_has(&world.replies(&asked, 1).await[0]["text"], "could not set the schedule");
+}

@@ -71,7 +71,5 @@ fn assert_says(text: impl ToString, words: &str) {
 
 /// Every timer that is set now, for less than an hour, comes due.
 async fn skip_an_hour(world: &World) {
-    let later = "CREATE OR REPLACE FUNCTION clock() RETURNS timestamptz LANGUAGE sql STABLE
-                 AS $$SELECT now() + interval '1 hour'$$";
-    world.db.execute(later).await;
+    world.shift_clock("1 hour").await;
 }
