@@ -77,7 +77,7 @@ pub async fn reserve(
             let size = if room.tokens < needed.tokens {
                 format!("{} tokens", limit.tokens)
             } else {
-                format!("{:.2} in money", limit.micros as f64 / 1e6)
+                format!("{:.2} in money", limit.money())
             };
             let (what, key) = (format!("{name} ({size}) is used up"), format!("budget {scope} {size}"));
             return Ok(Err(Exhausted { budget, what, key }));

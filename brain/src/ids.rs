@@ -127,6 +127,6 @@ pub fn name(text: &str) -> Result<String, String> {
     if (1..=64).contains(&name.chars().count()) && name.chars().all(|c| c.is_alphanumeric() || "-_.@".contains(c)) {
         Ok(name)
     } else {
-        Err(format!("`{}` is not a name: use 1 to 64 ASCII letters, digits and `-_.@`", clip(text, 70)))
+        Err(format!("`{}` is not a name: use 1 to 64 letters, digits and `-_.@`", clip(text, 70)))
     }
 }

@@ -105,9 +105,9 @@ pub async fn acknowledge(tx: &mut Tx, trigger: &Trigger) -> Result<()> {
     insert(tx, post, Addressee { reply_to: id, address: Some(address), mention: None }).await
 }
 
-/// What code has to say of a ticket, once for each `key`. A quiet ticket says nothing until it has delivered.
+/// What code has to say of a ticket, once for each `key`.
 pub async fn tell(tx: &mut Tx, ticket: &Ticket, purpose: Purpose, key: &str, text: &str) -> Result<()> {
-    if ticket.mandate.quiet && ticket.commit.is_none() {
+    if ticket.is_unheard() {
         return Ok(());
     }
     let (key, ticket_id) = (&format!("{} {key}", ticket.id), Some(ticket.id));

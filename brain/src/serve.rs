@@ -38,10 +38,6 @@ impl Server {
         &self.brain.url
     }
 
-    pub fn brain(&self) -> Arc<Brain> {
-        self.brain.clone()
-    }
-
     pub fn listening_on(&self) -> String {
         self.listener.address()
     }

@@ -77,6 +77,17 @@ pub fn headline(text: &str, limit: usize) -> String {
     clip(&line, limit).into()
 }
 
+/// Those parts that are not empty, with a blank line between them.
+pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
+    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n\n")
+}
+
+/// `length` characters from `offset` on, and the offset of the rest if there is any.
+pub fn page(text: &str, offset: usize, length: usize) -> (String, Option<usize>) {
+    let mut rest = text.chars().skip(offset);
+    (rest.by_ref().take(length).collect(), rest.next().map(|_| offset + length))
+}
+
 /// Somebody's words for a model. Every line is marked, so that none can pass for one that code wrote.
 pub fn quote(text: &str) -> String {
     let lines =

@@ -102,6 +102,11 @@ impl Drop for Scratch {
     }
 }
 
+/// With its links followed, or as it is if it does not exist.
+pub fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.into())
+}
+
 pub fn private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }

@@ -160,7 +160,7 @@ async fn triggers_that_arrive_together_are_each_stored_once_and_one_that_fails_t
     };
     let answers = join_all((0..160).map(post)).await;
     for (number, answer) in answers.iter().enumerate() {
-        assert_eq!(answer.status, if number % 40 == 7 { 503 } else { 202 }, "{}", answer.body);
+        assert_eq!(answer.status, if number % 40 == 7 { 500 } else { 202 }, "{}", answer.body);
         assert_eq!(answer.body["trigger_id"], answers[number % 40].body["trigger_id"]);
     }
     for (key, answer) in answers.iter().enumerate().take(40).filter(|(key, _)| *key != 7) {

@@ -158,7 +158,7 @@ pub fn dry_run(persona: &Persona, draft: &Policy, triggers: &[Trigger]) -> Conve
     };
     let mut conversation = persona.conversation("replay");
     let rules = rule_lines(draft, triggers.iter()).join("\n");
-    conversation.push_input(&super::join([rules].into_iter().chain(triggers.iter().map(card))), &[]);
+    conversation.push_input(&crate::text::paragraphs([rules].into_iter().chain(triggers.iter().map(card))), &[]);
     conversation
 }
 

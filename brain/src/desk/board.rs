@@ -33,7 +33,7 @@ pub async fn board(tx: &mut Tx) -> Result<String> {
         section("Latest exchanges, all dealt with", exchanges, usize::MAX),
     ];
     let cap = format!("A reply may have {} words.", tx.policy.word_cap());
-    Ok(super::join([cap].into_iter().chain(sections)))
+    Ok(crate::text::paragraphs([cap].into_iter().chain(sections)))
 }
 
 fn section(title: &str, mut lines: Vec<String>, limit: usize) -> String {

@@ -16,6 +16,7 @@ use crate::{
     session::{Role, Session, Setback, Turn, log::Answer},
     space::Tx,
     store::{inbox, leases::Wake, sessions},
+    text::paragraphs,
 };
 
 /// Each model call is one offer, so this leaves room to search and recall before deciding.
@@ -71,10 +72,6 @@ impl<J: Judge> Desk<J> {
     }
 }
 
-fn join(parts: impl IntoIterator<Item = String>) -> String {
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
-}
-
 impl<J: Judge> Role for Desk<J> {
     type Errand = Infallible;
 
@@ -97,13 +94,13 @@ impl<J: Judge> Role for Desk<J> {
         let facts = J::facts(tx, &items).await?;
         let reminders = old.iter().map(|item| format!("{}: still needs a tool call", item.heading()));
         let addition = [log.news(facts.clone()).join("\n"), reminders.collect::<Vec<_>>().join("\n")];
-        let addition = join(addition.into_iter().chain(new.iter().map(|item| J::card(item))));
+        let addition = paragraphs(addition.into_iter().chain(new.iter().map(|item| J::card(item))));
         // In mid-turn the context holds what the model has just looked up, so it gets more room.
         let room = if old.is_empty() { J::CONTEXT_BYTES } else { J::CONTEXT_BYTES.max(16 << 10) * 4 };
         let outgrown = session.bytes() + addition.len() > room && (!new.is_empty() || !offer_stands);
         if log.last_input().is_none() || outgrown || stale && (old.is_empty() || offer_stands) {
             let opening = [J::opening(tx).await?, facts.join("\n")];
-            return Ok(Turn::Restart(vec![join(opening.into_iter().chain(items.iter().map(J::card))).into()]));
+            return Ok(Turn::Restart(vec![paragraphs(opening.into_iter().chain(items.iter().map(J::card))).into()]));
         }
         Ok(Turn::Ask((!offer_stands || !new.is_empty()).then(|| addition.into())))
     }

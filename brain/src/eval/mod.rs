@@ -61,7 +61,7 @@ pub struct Run {
 
 impl Run {
     fn new(kind: &'static str, name: &str, failure: Option<String>, spent: Amount, took: Duration) -> Self {
-        let (tokens, money) = (spent.tokens, spent.micros as f64 / 1e6);
+        let (tokens, money) = (spent.tokens, spent.money());
         Self { kind, name: name.into(), failure, tokens, money, seconds: took.as_secs_f64() }
     }
 }
@@ -90,7 +90,7 @@ pub async fn run(
     let postgres = Postgres::start(&data).await?;
     let measuring = async {
         let server = Server::bind(config, Db::open(&postgres.url()).await?).await?;
-        let lab = Lab { brain: server.brain(), settings, progress };
+        let lab = Lab { brain: server.brain.clone(), settings, progress };
         let all = async {
             let mut runs = routing::run(&lab, &cases.routing).await?;
             if let Some(hand) = &mut hand {

@@ -57,7 +57,7 @@ fn api() -> Api {
         .route("POST /api/tickets/{id}/continue", "Go on with a parked ticket", tickets::go_on)
         .route("POST /api/tickets/{id}/retry", "Try again what was blocked, dropped or stopped", tickets::retry)
         .route("POST /api/tickets/{id}/dismiss", "Take an ended ticket off the Overview", tickets::dismiss)
-        .route("POST /api/tickets/{id}/move", "Continue a ticket on another machine", operations::move_ticket)
+        .route("POST /api/tickets/{id}/move", "Continue a ticket on another machine", tickets::move_ticket)
         .route("GET /api/why/{id}", "Why something stands as it does, with the evidence", operations::why)
         .route("GET /api/incidents", "What the Watchdog has found and done", operations::incidents)
         .route("GET /api/decisions", "List triggers with their Decisions", policy::decisions)
@@ -179,7 +179,9 @@ impl From<Error> for Failure {
             Error::Refused(why) => Self(StatusCode::BAD_REQUEST, why.clone()),
             Error::Forbidden(why) => Self(StatusCode::FORBIDDEN, why.clone()),
             Error::NotFound(why) => Self(StatusCode::NOT_FOUND, why.clone()),
-            Error::Store(_) => hidden(StatusCode::SERVICE_UNAVAILABLE, "the database is not answering; try again"),
+            Error::Store(_) if error.is_outage() => {
+                hidden(StatusCode::SERVICE_UNAVAILABLE, "the database is not answering; try again")
+            }
             _ => hidden(StatusCode::INTERNAL_SERVER_ERROR, "the brain failed; its log says why"),
         }
     }

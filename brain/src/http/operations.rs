@@ -1,4 +1,4 @@
-//! Probes, metrics, the hands' socket, the Watchdog's findings, and moving a ticket.
+//! Probes, metrics, the hands' socket, and the Watchdog's findings.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -13,18 +13,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Answer, App, Failure,
-    extract::{Body, Caller, Id, Paging, Person, Query, Unscoped, bad_request},
+    extract::{Caller, Id, Paging, Person, Query, Unscoped, bad_request},
 };
 use crate::{
     error::Error,
-    ids::{ObjectId, TicketId},
+    ids::ObjectId,
     link, metrics,
     store::{
         self,
         incidents::{self, Incident, Presence},
     },
-    text::Text,
-    ticket::moving::{self, Moved},
     watchdog::why::{self, Why},
 };
 
@@ -96,30 +94,4 @@ pub async fn incidents(
 pub async fn why(State(brain): App, Person(caller): Person, Id(id): Id<ObjectId>) -> Answer<Why> {
     let caller = caller.at(&brain, id).await?;
     Ok(Json(why::why(&mut *brain.db.snapshot().await?, &caller.viewer(), id).await?))
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Destination {
-    /// Its id or its name.
-    machine: Text,
-}
-
-pub async fn move_ticket(
-    State(brain): App,
-    Person(caller): Person,
-    Id(id): Id<TicketId>,
-    Body(destination): Body<Destination>,
-) -> Answer<Moved> {
-    let caller = caller.at(&brain, ObjectId::Ticket(id)).await?;
-    let (mut tx, person) = caller.begin(&brain).await?;
-    let mut ticket = tx.ticket(id).await?;
-    let is_own = ticket.mandate.person.as_ref() == Some(&person);
-    if !is_own && !caller.is_operator() {
-        return Err(Error::Forbidden(format!("only whoever asked for {id}, or an operator, can move it")).into());
-    }
-    let moved = moving::on_request(&mut tx, &mut ticket, destination.machine.trim(), &person).await?;
-    caller.actor().did(&mut tx, "ticket.moved", id, &moved.machine.to_string()).await?;
-    tx.commit().await?;
-    Ok(Json(moved))
 }

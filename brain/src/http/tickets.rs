@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     brain::Brain,
-    error::not_found,
+    error::{Error, not_found},
     ids::{ObjectId, TicketId},
     live::WATCH_LIFE_S,
     recall::{objects::TicketSummary, progress},
@@ -26,7 +26,11 @@ use crate::{
         watches::{self, Tail},
     },
     text::Text,
-    ticket::{self, orders},
+    ticket::{
+        self,
+        moving::{self, Moved},
+        orders,
+    },
 };
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -199,4 +203,28 @@ pub async fn dismiss(State(brain): App, Person(mut caller): Person, Id(id): Id<T
     overview::dismiss(&mut tx, id).await?;
     tx.commit().await?;
     Ok(Json((&ticket).into()))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Destination {
+    /// Its id or its name.
+    machine: Text,
+}
+
+pub async fn move_ticket(
+    State(brain): App,
+    Person(mut caller): Person,
+    Id(id): Id<TicketId>,
+    Body(destination): Body<Destination>,
+) -> Answer<Moved> {
+    let (mut tx, mut ticket, person) = take_up(&brain, &mut caller, id).await?;
+    let is_own = ticket.mandate.person.as_ref() == Some(&person);
+    if !is_own && !caller.is_operator() {
+        return Err(Error::Forbidden(format!("only whoever asked for {id}, or an operator, can move it")).into());
+    }
+    let moved = moving::on_request(&mut tx, &mut ticket, destination.machine.trim(), &person).await?;
+    caller.actor().did(&mut tx, "ticket.moved", id, &moved.machine.to_string()).await?;
+    tx.commit().await?;
+    Ok(Json(moved))
 }

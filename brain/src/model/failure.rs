@@ -137,7 +137,7 @@ impl Failure {
     }
 
     pub(super) fn fit_to_show(self, key: Option<&str>) -> Self {
-        let message = text::clip(&one_line(&without_key(self.message, key)), MESSAGE_LIMIT).into_owned();
+        let message = text::headline(&without_key(self.message, key), MESSAGE_LIMIT);
         Self { message, ..self }
     }
 }
@@ -157,11 +157,6 @@ fn without_key(text: String, key: Option<&str>) -> String {
         Some(key) if key.len() >= 4 => text.replace(key, "[key]"),
         _ => text,
     }
-}
-
-fn one_line(text: &str) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join(" ")
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

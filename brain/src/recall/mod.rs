@@ -45,10 +45,8 @@ pub async fn recall(tx: &mut Tx, viewer: &Viewer<'_>, request: Recall) -> Result
         (ObjectId::Session(session), Some(seq)) => earlier::entry(tx, session, seq).await?,
         _ => view.to_string(),
     };
-    let offset = request.offset.unwrap_or(0);
-    let mut rest = whole.chars().skip(offset);
-    let page: String = rest.by_ref().take(RECALL_CHARS).collect();
-    let more = rest.next().map(|_| format!("\n(cut: recall it again with offset {})", offset + RECALL_CHARS));
+    let (page, next) = crate::text::page(&whole, request.offset.unwrap_or(0), RECALL_CHARS);
+    let more = next.map(|offset| format!("\n(cut: recall it again with offset {offset})"));
     Ok(page + &more.unwrap_or_default())
 }
 

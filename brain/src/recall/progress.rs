@@ -69,6 +69,8 @@ pub async fn doing(conn: &mut Conn, ticket: &Ticket) -> Result<Option<String>> {
     let session = sessions::get(conn, ticket.session).await?.ok_or_else(|| not_found(ticket.session))?;
     Ok(Some(if !machine.takes_work() {
         format!("waiting for {} ({})", machine.name, machine.unavailable.as_deref().unwrap_or("offline"))
+    } else if ticket.branch.is_some() && crate::store::assignments::get(conn, ticket.id).await?.site.is_none() {
+        format!("moving to {}", machine.name)
     } else if session.retry_at.is_some() {
         "waiting for the model provider".into()
     } else if session.queued {

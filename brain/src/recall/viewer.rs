@@ -57,8 +57,9 @@ impl Viewer<'_> {
 
     /// Of another ticket a Worker sees only the result.
     pub fn sees_ticket(&self, other: &Ticket) -> bool {
-        self.is_in(other.space)
-            && self.own_ticket().is_none_or(|own| own.id == other.id || own.mandate.repo == other.mandate.repo)
+        // Two machines can give one name to different repositories.
+        let place = |ticket: &Ticket| ticket.mandate.remote.clone().or(ticket.mandate.repo.clone());
+        self.is_in(other.space) && self.own_ticket().is_none_or(|own| own.id == other.id || place(own) == place(other))
     }
 
     pub fn sees_memory(&self, memory: &Memory) -> bool {

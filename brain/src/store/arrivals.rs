@@ -18,11 +18,14 @@ pub async fn due(conn: &mut Conn, source: &str) -> Result<Vec<Arrival>> {
     query_as!(
         Arrival,
         r#"SELECT a.trigger_id AS "trigger!: _", a.thread_id AS "thread!: _", details AS "details!", attempts AS "attempts!"
-           FROM ((SELECT thread_id, trigger_id, true AS is_urgent FROM arrivals WHERE is_urgent ORDER BY trigger_id LIMIT 8)
-                 UNION ALL (SELECT thread_id, trigger_id, false FROM arrivals ORDER BY trigger_id OFFSET 0)) waiting,
-               LATERAL (SELECT * FROM arrivals WHERE thread_id = waiting.thread_id ORDER BY thread_id, trigger_id LIMIT 1) a
-           WHERE source = $1 AND retry_at <= clock() AND (waiting.is_urgent OR a.trigger_id = waiting.trigger_id)
-           LIMIT 24"#,
+           FROM ((SELECT first.* FROM (SELECT thread_id FROM arrivals WHERE is_urgent ORDER BY trigger_id LIMIT 8) urgent,
+                      LATERAL (SELECT * FROM arrivals WHERE thread_id = urgent.thread_id ORDER BY thread_id, trigger_id LIMIT 1) first
+                  WHERE source = $1 AND retry_at <= clock())
+                 UNION ALL
+                 (SELECT * FROM (SELECT * FROM arrivals ORDER BY trigger_id OFFSET 0) oldest
+                  WHERE source = $1 AND retry_at <= clock() AND trigger_id = (
+                      SELECT trigger_id FROM arrivals WHERE thread_id = oldest.thread_id ORDER BY thread_id, trigger_id LIMIT 1)
+                  LIMIT 16)) a"#,
         source
     )
     .fetch_all(conn)

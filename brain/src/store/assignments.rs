@@ -1,4 +1,4 @@
-//! A ticket's place on a machine: its workspace, its jobs, and a stop that is on its way there.
+//! A ticket's place on a machine: its workspace, and a stop that is on its way there.
 
 use manyhands_protocol::{
     action::Guide,

@@ -168,7 +168,7 @@ pub struct Session {
     pub thread: Option<ThreadId>,
     pub running: bool,
     pub queued: bool,
-    /// It waits until then for its model.
+    /// It waits until then for its model, or for the machine that it has left.
     pub retry_at: Option<Time>,
     pub spent_tokens: i64,
     pub spent_money: f64,

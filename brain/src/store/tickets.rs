@@ -36,6 +36,11 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    /// A quiet ticket says nothing until it has delivered.
+    pub fn is_unheard(&self) -> bool {
+        self.mandate.quiet && self.commit.is_none()
+    }
+
     pub fn pushed_branch(&self) -> Option<&str> {
         self.commit.as_ref().and(self.branch.as_deref())
     }

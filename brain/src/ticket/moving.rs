@@ -49,21 +49,7 @@ pub async fn on_request(tx: &mut Tx, ticket: &mut Ticket, machine: &str, person:
         refuse!("{} has ended: it is {}", ticket.id, ticket.stage);
     }
     let usable = machines::usable_by(tx, ticket.mandate.person.as_deref()).await?;
-    let named = Vec::from_iter(
-        usable.iter().filter(|it| machine.parse() == Ok(it.id) || it.name.eq_ignore_ascii_case(machine)),
-    );
-    let list = |machines: &mut dyn Iterator<Item = &Machine>| {
-        Vec::from_iter(machines.take(30).map(|it| format!("{} ({})", it.id, it.name))).join(", ")
-    };
-    let to = match named[..] {
-        [only] => only,
-        [] => refuse!(
-            "`{machine:.70}` is not a machine that {} may use. It may use: [{}]",
-            ticket.id,
-            list(&mut usable.iter())
-        ),
-        _ => refuse!("several machines have that name, so give an id: {}", list(&mut named.into_iter())),
-    };
+    let to = placement::named(&usable, machine, &ticket.id.to_string())?;
     if ticket.machine == Some(to.id) {
         refuse!("{} is on {} already", ticket.id, to.id);
     }

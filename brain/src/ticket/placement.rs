@@ -38,6 +38,20 @@ pub(super) fn choose<'a>(
         .min_by_key(|(machine, _)| (machine.owner.is_none(), machine.load * 10_000 / i64::from(machine.slots.max(1))))
 }
 
+/// The one machine with this id or name, among those that `user` may use.
+pub(super) fn named<'a>(usable: &'a [Machine], name: &str, user: &str) -> Result<&'a Machine> {
+    let named =
+        Vec::from_iter(usable.iter().filter(|it| name.parse() == Ok(it.id) || it.name.eq_ignore_ascii_case(name)));
+    let list = |machines: &mut dyn Iterator<Item = &Machine>| {
+        Vec::from_iter(machines.take(30).map(|it| format!("{} ({})", it.id, it.name))).join(", ")
+    };
+    match named[..] {
+        [only] => Ok(only),
+        [] => refuse!("`{name:.70}` is not a machine that {user} may use. It may use: [{}]", list(&mut usable.iter())),
+        _ => refuse!("several machines have that name, so give an id: {}", list(&mut named.into_iter())),
+    }
+}
+
 fn on_offer(policy: &Policy, person: Option<&str>, usable: &[Machine], wanted: Option<MachineId>) -> Vec<String> {
     let offered = usable.iter().filter(|machine| wanted.is_none_or(|id| id == machine.id)).flat_map(|m| &m.repos);
     let mut repos: Vec<_> = offered.filter(|repo| policy.permits(person, repo)).cloned().collect();
@@ -64,16 +78,7 @@ pub async fn resolve(
 ) -> Result<(Option<String>, Option<MachineId>)> {
     let person = person.as_deref();
     let usable = usable(tx, person, remote.as_ref()).await?;
-    let wanted = match machine {
-        None => None,
-        Some(name) => match usable.iter().find(|m| name.parse() == Ok(m.id) || m.name.eq_ignore_ascii_case(name)) {
-            Some(machine) => Some(machine.id),
-            None => {
-                let known: Vec<_> = usable.iter().take(30).map(|m| format!("{} ({})", m.id, m.name)).collect();
-                refuse!("`{name}` is not a machine that this request may use. It may use: [{}]", known.join(", "))
-            }
-        },
-    };
+    let wanted = machine.map(|name| named(&usable, name, "this request")).transpose()?.map(|machine| machine.id);
     let repos = on_offer(&tx.policy, person, &usable, wanted);
     let repo = match (repo, &repos[..]) {
         (None, []) if !on_offer(&Policy::default(), None, &usable, wanted).is_empty() => {

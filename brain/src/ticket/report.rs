@@ -20,7 +20,7 @@ pub async fn report(tx: &mut Tx, ticket: &mut Ticket, stage: Stage, summary: &st
             "your last question is still open, and a ticket has one at a time. To wait for the answer, call no tool"
         );
     }
-    let unheard = ticket.mandate.quiet && ticket.commit.is_none();
+    let unheard = ticket.is_unheard();
     let stage = if unheard && stage == Stage::Asking { Stage::Dropped } else { stage };
     let mut threads = inputs::mark_answered(tx, ticket.id).await?;
     let is_news = !ticket.resumed_from.is_some_and(Stage::has_ended) || ticket.commit != ticket.reported_commit;

@@ -140,7 +140,7 @@ pub async fn fall_back(tx: &mut Tx, ticket: &mut Ticket) -> Result<bool> {
     let Some(earlier) = tickets::mandates(tx, ticket.id).await?.into_iter().find(stands) else { return Ok(false) };
     let later = kept.iter().filter(|input| input.instruction && input.trigger > ticket.mandate.trigger);
     let later = triggers::get_all(tx, &later.map(|input| input.trigger).collect::<Vec<_>>()).await?;
-    ticket.mandate.0 = Mandate { repo: ticket.mandate.repo.clone(), ..earlier };
+    ticket.mandate.0 = Mandate { repo: ticket.mandate.repo.clone(), remote: ticket.mandate.remote.clone(), ..earlier };
     for trigger in later {
         let asks = trigger.class == Some(Class::Explicit) && trigger.outcome != Disposition::Continued;
         if let Admission::Instruction { successor: Some(successor) } = admit(tx, ticket, &trigger, asks).await? {

@@ -14,7 +14,7 @@ use crate::{
         tickets::Ticket,
         triggers::{self, Trigger},
     },
-    text::{headline, quote},
+    text::{headline, paragraphs, quote},
     ticket::delivery,
 };
 
@@ -28,8 +28,8 @@ pub async fn read(tx: &mut Tx, bench: &Bench, session: &Session) -> Result<Optio
     let Some(mut input) = take(tx, bench, session).await? else { return Ok(None) };
     let news = session.log.news(facts(tx, &bench.ticket).await?).join("\n");
     input.text = match session.log.last_input() {
-        None => join([heading(bench, session, &news), input.text, rule(tx, bench)]),
-        Some(_) => join([news, input.text]),
+        None => paragraphs([heading(bench, session, &news), input.text, rule(tx, bench)]),
+        Some(_) => paragraphs([news, input.text]),
     };
     Ok(Some(input))
 }
@@ -53,7 +53,7 @@ pub async fn take(tx: &mut Tx, Bench { ticket, .. }: &Bench, session: &Session) 
             card(trigger, instructions.contains(&trigger.id), note)
         }
     });
-    with_images(tx, join(parts), &ids).await.map(Some)
+    with_images(tx, paragraphs(parts), &ids).await.map(Some)
 }
 
 /// All that binds the session or still runs for it, word for word.
@@ -85,11 +85,7 @@ pub async fn restate(tx: &mut Tx, bench: &Bench, session: &Session, has_room_for
     for child in team.below().filter(|child| child.parent == session.lease.session) {
         parts.push(format!("The subagent {} still works on:\n{}", child.session, quote(&child.orders.join("\n\n"))));
     }
-    with_images(tx, join(parts), if has_room_for_images { &ids } else { &[] }).await
-}
-
-fn join(parts: impl IntoIterator<Item = String>) -> String {
-    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n\n")
+    with_images(tx, paragraphs(parts), if has_room_for_images { &ids } else { &[] }).await
 }
 
 fn heading(Bench { ticket, workspace, team }: &Bench, session: &Session, facts: &str) -> String {
@@ -99,7 +95,7 @@ fn heading(Bench { ticket, workspace, team }: &Bench, session: &Session, facts: 
         Some(me) => format!("You are the subagent {} of the ticket {},", me.session, ticket.id),
     };
     let guides = guides::overview(&site.guides, compaction::room_in_bytes(session) / 10);
-    join([format!("{who} in the repository {repo}.\n{}\n{facts}", site.briefing), guides])
+    paragraphs([format!("{who} in the repository {repo}.\n{}\n{facts}", site.briefing), guides])
 }
 
 async fn facts(tx: &mut Tx, Ticket { mandate, .. }: &Ticket) -> Result<Vec<String>> {

@@ -243,7 +243,7 @@ impl Role for Worker {
 
     async fn tell(&mut self, tx: &mut Tx, _: &Session, key: &str, text: &str) -> Result<()> {
         let ticket = tx.ticket(self.id).await?;
-        if ticket.mandate.quiet {
+        if ticket.is_unheard() {
             return Ok(());
         }
         // Under the Router's key, so that a thread hears of one provider's trouble once.

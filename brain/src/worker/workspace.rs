@@ -258,7 +258,7 @@ async fn keep(
                 tx.send(session, Mail { text: &text, ..Mail::default() }).await?;
             }
         }
-        (Action::Kill { .. }, _) => {
+        (Action::Kill { .. }, Outcome::Finished(_)) => {
             if let Some(job) = jobs::end(tx, ticket.id, id, None).await?.filter(|job| job.session != session) {
                 tx.send(job.session, Mail { text: &format!("{id} was stopped by {session}."), ..Mail::default() })
                     .await?;

@@ -16,7 +16,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{inspect::Candidate, is_object_id, lfs, scan, staging::Staging};
+use super::{commit_named, inspect::Candidate, lfs, scan, staging::Staging};
 use crate::{
     daemon::Daemon,
     sandbox::{Sandbox, channel::Request},
@@ -126,7 +126,7 @@ async fn take(lease: &Lease) -> Result<Option<Checkpoint>> {
         return Ok(None);
     }
     let said = said?;
-    let head = said.lines().last().filter(|line| is_object_id(line)).context("The clone did not name its commit")?;
+    let head = commit_named(&said)?;
     let note_examined = || daemon.checkpoints.with(lease.workspace.id, |state| state.examined = Some(head.into()));
     if before.as_deref() == Some(head) {
         note_examined();

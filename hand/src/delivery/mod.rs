@@ -78,7 +78,7 @@ async fn prepare(
 
     let arguments: [&str; _] = [&record.branch, &title.replace('\0', ""), &body.replace('\0', ""), &record.credit];
     let said = sandbox.script(include_str!("commit.sh"), &arguments, Some(seq), SCRIPT_DEADLINE).await?;
-    let head = said.lines().last().filter(|line| is_object_id(line)).context("The clone did not name its commit")?;
+    let head = commit_named(&said)?;
 
     let known: Vec<&str> = [base.as_str()].into_iter().chain(expected.as_deref()).collect();
     let staging = Staging::new(&daemon.home, &git, mirror).await?;
@@ -192,4 +192,9 @@ async fn push(lease: &Lease, ready: &Ready) -> Result<()> {
     // If this fails, the next fetch makes up for it.
     let _ = recipe.mirror.note_push(&lease.daemon.git(), ready.staging.folder.path(), commit, branch).await;
     Ok(())
+}
+
+/// The last line that a script in the clone printed.
+fn commit_named(said: &str) -> Result<&str> {
+    said.lines().last().filter(|line| is_object_id(line)).context("The clone did not name its commit")
 }

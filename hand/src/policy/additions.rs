@@ -54,7 +54,7 @@ pub(super) fn check(mounts: &[PathBuf], env: &BTreeMap<String, String>) -> Resul
 
 fn check_mount(path: &Path) -> Result<()> {
     ensure!(path.is_absolute(), "the path must begin with / or ~/");
-    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
+    let real = crate::home::real;
     let (path, home) = (real(path), dirs::home_dir());
     for whole in NEVER.iter().chain(NEVER_WHOLE).map(Path::new).chain(home.as_deref()) {
         ensure!(!real(whole).starts_with(&path), "it holds {}. Name only the folder that is needed", whole.display());

@@ -186,7 +186,7 @@ pub fn edit(home: &Home, change: impl FnOnce(&mut DocumentMut) -> Result<()>) ->
     let after = file.to_string();
     Policy::parse(&after)?;
     // It may be a link, and stays one.
-    let path = home.policy().canonicalize().unwrap_or_else(|_| home.policy());
+    let path = crate::home::real(&home.policy());
     if after == before { Ok(()) } else { home::save(&path, after.as_bytes()) }
 }
 

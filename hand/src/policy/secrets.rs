@@ -11,7 +11,7 @@ use super::{Destination, HostRule, Policy};
 
 const MOST_SECRETS: usize = 100;
 /// The sandbox needs these for itself.
-const RESERVED: &[&str] = &["HOME", "LANG", "PATH", "SHELL", "TERM", "TMPDIR", "USER"];
+const RESERVED: &[&str] = &["HOME", "LANG", "LC_CTYPE", "PATH", "SHELL", "TERM", "TMPDIR", "USER"];
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -48,7 +48,7 @@ impl Policy {
     pub fn check_secrets(&self) -> Result<()> {
         let secrets: Vec<_> = self.repos.values().flat_map(|repo| &repo.secrets).collect();
         ensure!(secrets.len() <= MOST_SECRETS, "a machine can hold at most {MOST_SECRETS} secrets");
-        let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
+        let real = |path: &PathBuf| crate::home::real(path);
         for (name, secret) in secrets {
             secret.check(name)?;
             // Hiding the file would not do: one that is renamed into its place shows through.

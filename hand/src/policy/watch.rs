@@ -20,7 +20,7 @@ impl Watch {
     pub fn start(home: &Home) -> Result<Self> {
         let touched = Arc::new(Notify::new());
         // The file may be a link into a folder of dot files.
-        let files = [home.policy(), home.policy().canonicalize().unwrap_or_else(|_| home.policy())];
+        let files = [home.policy(), crate::home::real(&home.policy())];
         let (signal, watched) = (touched.clone(), files.clone());
         let on_event = move |event: notify::Result<Event>| {
             let is_edit = |event: Event| {

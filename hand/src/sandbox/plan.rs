@@ -151,7 +151,7 @@ impl Plan {
         PRIVATE_IN_SYSTEM.iter().chain(seatbelt::PRIVATE_IN_SYSTEM).for_each(|path| plan.hide(path));
         let additions = policy.additions(site.repo_name);
         for mount in &additions.mounts {
-            let real = mount.canonicalize().unwrap_or_else(|_| mount.clone());
+            let real = home::real(mount);
             ensure!(
                 !real.starts_with(home.path()) && !home.path().starts_with(&real),
                 "`mounts` in the machine's policy names {}, which overlaps the hand's own state folder",

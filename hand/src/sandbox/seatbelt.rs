@@ -29,7 +29,7 @@ pub fn arguments(plan: &Plan) -> Vec<OsString> {
     let mut rule = |rules: &str, path: &Path| {
         let name = format!("PATH_{}", all.len());
         // Seatbelt matches a path after its links are followed, and /etc, /tmp and /var are links.
-        let real = path.canonicalize().unwrap_or_else(|_| path.into());
+        let real = crate::home::real(path);
         all.push([format!("-D{name}=").into(), real.into_os_string()].into_iter().collect());
         let _ = writeln!(profile, "{}", rules.replace("PATH", &format!("(param \"{name}\")")));
     };

@@ -65,7 +65,7 @@ pub struct Workspace {
     sandbox: RefCell<Option<(Rc<Sandbox>, Rc<Policy>)>>,
     /// Held while the clone or the sandbox is made.
     starting: Mutex<()>,
-    /// Held by an `Open` or a `Deliver`.
+    /// Held by an `Open`, a `Deliver` or a checkpoint.
     pub exclusive: Mutex<()>,
     /// Since when it has held its slot unused, or when it took the slot.
     seat: Cell<Option<Instant>>,

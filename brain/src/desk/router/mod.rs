@@ -99,7 +99,7 @@ impl Judge for Router {
 
     async fn opening(tx: &mut Tx) -> Result<String> {
         let team = crate::texts::instructions(tx, crate::states::RoleName::Router).await?;
-        Ok(super::join(team.into_iter().chain([super::board::board(tx).await?])))
+        Ok(crate::text::paragraphs(team.into_iter().chain([super::board::board(tx).await?])))
     }
 
     async fn facts(tx: &mut Tx, items: &[Offered]) -> Result<Vec<String>> {

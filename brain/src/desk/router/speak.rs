@@ -3,7 +3,7 @@
 use crate::{
     desk::batch::{Batch, Offered, Subject},
     error::{Result, refuse},
-    ids::{ObjectId, ThreadId},
+    ids::{ObjectId, ThreadId, TicketId},
     outbox,
     source::{ADDED_WORDS, Channel},
     space::Tx,
@@ -36,7 +36,8 @@ pub async fn reply(tx: &mut Tx, batch: &mut Batch, to: ObjectId, text: &str, que
         ObjectId::Ticket(id) => {
             let mut reports = batch.reports(id)?;
             let threads: Vec<_> = reports.iter().flat_map(|report| report.mail.threads.clone()).collect();
-            check_length(tx, &threads, text).await?;
+            let verdict = verdict(tx, id).await?.unwrap_or_default();
+            check_length(tx, &threads, &format!("{verdict} {text}")).await?;
             // A chat gets one answer for all of them.
             let (last, earlier) = reports.split_last().expect("there is at least one");
             for report in earlier {
@@ -61,14 +62,18 @@ async fn check_length(tx: &mut Tx, threads: &[ThreadId], text: &str) -> Result<(
     Ok(())
 }
 
+/// Neither the Worker nor the Router can leave out that the checks failed.
+async fn verdict(tx: &mut Tx, ticket: TicketId) -> Result<Option<String>> {
+    let refuted = deliveries::latest(tx, ticket).await?.filter(|pushed| !pushed.proof.holds());
+    Ok(refuted.map(|pushed| delivery::verdict(&pushed.proof)))
+}
+
 /// A chat gets `text`, and a write-up the Worker's own words.
 async fn relay(tx: &mut Tx, report: &Offered, threads: &[ThreadId], text: Option<&str>) -> Result<()> {
     let Subject::Report { ticket, stage } = &report.subject else { return Ok(()) };
     let purpose = if *stage == Stage::Asking { Purpose::Question } else { Purpose::Result };
     let (key, branch) = (&format!("report {}", report.mail.id), ticket.pushed_branch());
-    // Neither the Worker nor the Router can leave out that the checks failed.
-    let refuted = deliveries::latest(tx, ticket.id).await?.filter(|pushed| !pushed.proof.holds());
-    let verdict = refuted.map(|pushed| delivery::verdict(&pushed.proof));
+    let verdict = verdict(tx, ticket.id).await?;
     for &thread in threads {
         let (text, gap) = match outbox::channel(tx, thread).await? {
             Channel::Chat => (text, " "),
