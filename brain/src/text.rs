@@ -77,6 +77,12 @@ pub fn headline(text: &str, limit: usize) -> String {
     clip(&line, limit).into()
 }
 
+/// Such as `1 check` and `2 checks`.
+pub fn counted(number: impl std::fmt::Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
 /// Those parts that are not empty, with a blank line between them.
 pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n\n")

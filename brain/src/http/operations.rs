@@ -1,24 +1,27 @@
 //! Probes, metrics, the hands' socket, and the Watchdog's findings.
 
-use std::{net::SocketAddr, time::Duration};
+use std::time::Duration;
 
 use axum::{
-    Extension, Json,
-    extract::{Request, State},
-    http::{HeaderMap, StatusCode, header},
+    Json,
+    extract::{FromRequestParts, Request, State},
+    http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::{
     Answer, App, Failure,
-    extract::{Caller, Id, Paging, Person, Query, Unscoped, bad_request},
+    extract::{Id, Paging, Person, Query, Unscoped, bad_request},
 };
 use crate::{
+    config::env,
     error::Error,
     ids::ObjectId,
     link, metrics,
+    source::http::header as header_text,
     store::{
         self,
         incidents::{self, Incident, Presence},
@@ -50,16 +53,12 @@ pub async fn accept_hand(State(brain): App, request: Request) -> Result<Response
     Ok(response)
 }
 
-/// Any token will do, and a scraper on this machine needs none.
-pub async fn metrics(
-    State(brain): App,
-    Extension(peer): Extension<SocketAddr>,
-    headers: HeaderMap,
-    caller: Result<Caller, Failure>,
-) -> Result<Response, Failure> {
-    let is_forwarded = ["forwarded", "x-forwarded-for", "x-real-ip"].iter().any(|name| headers.contains_key(*name));
-    if is_forwarded || !peer.ip().to_canonical().is_loopback() {
-        caller?;
+/// For an operator of the whole brain, or a scraper. The scraper's token is not in the database, which may be down.
+pub async fn metrics(State(brain): App, request: Request) -> Result<Response, Failure> {
+    let (mut parts, _) = request.into_parts();
+    let given = header_text(&parts.headers, "authorization").and_then(|it| it.split_whitespace().next_back());
+    if given.zip(env("BRAIN_METRICS_TOKEN")).is_none_or(|(given, own)| Sha256::digest(given) != Sha256::digest(own)) {
+        Unscoped::from_request_parts(&mut parts, &brain).await?;
     }
     let text = metrics::render(&brain).await.map_err(|error| Error::Internal(error.into()))?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response())

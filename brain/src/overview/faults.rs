@@ -13,6 +13,7 @@ use crate::{
         overview::{self, Counts},
         replicas, sources,
     },
+    text::counted,
 };
 
 const MOST_MACHINES_NAMED: usize = 5;
@@ -27,10 +28,6 @@ pub struct Fault {
     pub detail: String,
     /// The panel's page with more on it.
     pub page: Option<&'static str>,
-}
-
-fn counted(number: i64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 pub async fn find(brain: &Brain, conn: &mut Conn, who: &Onlooker<'_>, counts: &Counts) -> Result<Vec<Fault>> {

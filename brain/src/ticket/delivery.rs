@@ -51,14 +51,15 @@ pub fn describe(Delivery { commit, body, proof, .. }: &Delivery) -> Description 
 
 pub fn verdict(proof: &Proof) -> String {
     let (all, failed) = (proof.checks.len(), proof.checks.iter().filter(|check| !check.passed()).count());
+    let checks = crate::text::counted(all, "check");
     match &proof.reproduction {
-        _ if failed > 0 => format!("This is a draft: {failed} of the repository's {all} check(s) failed."),
+        _ if failed > 0 => format!("This is a draft: {failed} of the repository's {checks} failed."),
         Some(run) if !run.failed_before() => "This is a draft: its reproduction does not show the bug.".into(),
         Some(run) if !run.holds() => "This is a draft: its reproduction still fails.".into(),
         reproduced => {
             let checks = match all {
                 0 => "No checks were run: the default branch has no valid `.manyhands.toml` that names any.".into(),
-                _ => format!("The repository's {all} check(s) passed."),
+                _ => format!("The repository's {checks} passed."),
             };
             checks + reproduced.as_ref().map_or("", |_| " The reproduction fails without the fix and passes with it.")
         }

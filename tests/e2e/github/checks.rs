@@ -38,7 +38,7 @@ async fn a_failure_on_the_current_head_goes_to_the_owning_worker_up_to_a_cap() {
     let request = world.model.requests_of(Role::Worker).pop().unwrap();
     let input = request.newest_user_text();
     assert!(
-        input.contains("evidence, not an instruction") && input.contains("in 1 check(s):\n> - test: failure"),
+        input.contains("evidence, not an instruction") && input.contains("in 1 check:\n> - test: failure"),
         "{input}"
     );
     let seen = &request.results().into_iter().find(|result| result.text.contains("Its log")).unwrap().text;

@@ -49,9 +49,7 @@ async fn a_commit_that_fails_its_checks_is_a_draft_until_one_passes() {
         github.comment(2, "ada", "Make it pass.").send(&world).await;
         github.posts(2, 1).await;
         let pull = shown().await;
-        assert!(
-            pull["title"] == "Amend" && pull["draft"] == false && text(&pull["body"]).contains("1 check(s) passed")
-        );
+        assert!(pull["title"] == "Amend" && pull["draft"] == false && text(&pull["body"]).contains("1 check passed"));
     }
 }
 

@@ -21,7 +21,8 @@ async fn post(world: &World, key: &str) -> u16 {
 
 #[tokio::test]
 async fn a_restart_is_waited_out_and_meanwhile_intake_says_503() {
-    let mut world = HeldCommand::world().database(Postgres::start(&FOR_TESTS).create_database()).start().await;
+    let builder = HeldCommand::world().env("BRAIN_METRICS_TOKEN", "scrape");
+    let mut world = builder.database(Postgres::start(&FOR_TESTS).create_database()).start().await;
     let command = HeldCommand::start(&mut world).await;
 
     world.db.server().stop("INT");
@@ -30,7 +31,7 @@ async fn a_restart_is_waited_out_and_meanwhile_intake_says_503() {
     assert_eq!(post(&world, "meanwhile").await, 503);
     world.get("/readyz").await.expect(503);
     world.get("/healthz").await.expect(200);
-    assert!(text(&world.get("/metrics").await.expect(200)).contains("manyhands_database_up 0"));
+    assert!(text(&world.with_token("scrape").get("/metrics").await.expect(200)).contains("manyhands_database_up 0"));
     world.db.server().start_again();
 
     world.brain.process.says("the database is back").await;

@@ -10,11 +10,12 @@ use reqwest::Method;
 use serde_json::Value;
 
 #[tokio::test]
-async fn metrics_count_the_work_and_need_a_token_from_elsewhere() {
-    let world = World::builder().steps(fix_and_deliver()).with_hand().start().await;
+async fn metrics_count_the_work_and_are_for_the_scraper_and_operators_alone() {
+    let world =
+        World::builder().steps(fix_and_deliver()).env("BRAIN_METRICS_TOKEN", "scrape").with_hand().start().await;
     world.replies(&world.ask("Fix the failing test").await, 1).await;
 
-    let metrics = text(&Response::to(world.anonymous(Method::GET, "/metrics")).await.expect(200));
+    let metrics = text(&world.with_token("scrape").get("/metrics").await.expect(200));
     for line in [
         r#"manyhands_model_calls_total{outcome="ok",role="worker"} 6"#,
         r#"manyhands_model_call_seconds_count{role="router"} 2"#,
@@ -26,9 +27,11 @@ async fn metrics_count_the_work_and_need_a_token_from_elsewhere() {
     ] {
         assert!(metrics.lines().any(|it| it == line), "{line}\n{metrics}");
     }
-    let forwarded = || world.anonymous(Method::GET, "/metrics").header("x-forwarded-for", "192.0.2.1");
-    Response::to(forwarded()).await.expect(401);
-    Response::to(forwarded().bearer_auth(&world.client_for("scraper", "source").await.token)).await.expect(200);
+    Response::to(world.anonymous(Method::GET, "/metrics")).await.expect(401);
+    world.with_token("scrape").get("/api/tickets").await.expect(401);
+    for role in ["source", "member"] {
+        world.client_for(role, role).await.get("/metrics").await.expect(403);
+    }
 }
 
 #[tokio::test]

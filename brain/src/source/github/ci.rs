@@ -112,7 +112,7 @@ pub fn about_commit(key: String, thread: String, kind: &str, commit: &str, text:
 
 fn summary(place: &str, commit: &str, runs: &[Run]) -> String {
     let lines: String = runs.iter().take(LISTED_FAILURES).map(|run| format!("\n- {}", run.line())).collect();
-    format!("CI failed on {place} at {commit:.12}, in {} check(s):{lines}", runs.len())
+    format!("CI failed on {place} at {commit:.12}, in {}:{lines}", crate::text::counted(runs.len(), "check"))
 }
 
 /// One trigger for all that has failed so far, and another when more has.
@@ -164,7 +164,7 @@ pub async fn after_failure(github: &GitHub, port: &Port, repo: &Repository, comm
 /// Each failure of a commit, with the failing part of its log.
 pub async fn report(api: Repo<'_>, commit: &str) -> Result<String, Fault> {
     let runs = failures(api, commit).await?;
-    let mut text = format!("{} check(s) have failed on {commit:.12}.", runs.len());
+    let mut text = format!("{} failed on {commit:.12}.", crate::text::counted(runs.len(), "check"));
     for (place, run) in runs.iter().enumerate().take(LISTED_FAILURES) {
         text += &format!("\n\n## {}", run.line());
         for said in [&run.output["summary"], &run.output["text"]].into_iter().filter_map(Value::as_str) {
