@@ -1,7 +1,8 @@
 //! A replica's settings: brain.toml, with the environment laid over it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    cell::RefCell,
+    collections::{BTreeMap, HashMap, HashSet},
     path::{Path, PathBuf},
 };
 
@@ -45,6 +46,8 @@ pub struct Config {
     pub limits: limits::Settings,
     pub watchdog: watchdog::Settings,
     pub retention: retention::Settings,
+    /// Those that it was read from. brain.toml can give a secret's variable any name.
+    pub variables: HashSet<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -90,6 +93,8 @@ impl Config {
     }
 
     fn resolve(file: File, folder: &Path, env: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
+        let variables = RefCell::new(HashSet::new());
+        let env = |name: &str| env(name).inspect(|_| _ = variables.borrow_mut().insert(name.to_owned()));
         let path =
             |name, from_file: Option<PathBuf>| env(name).map(PathBuf::from).or(from_file.map(|p| folder.join(p)));
         let tls = match (path("BRAIN_TLS_CERT", file.tls.cert), path("BRAIN_TLS_KEY", file.tls.key)) {
@@ -120,6 +125,7 @@ impl Config {
             limits: file.limits,
             watchdog: file.watchdog,
             retention: file.retention,
+            variables: variables.take(),
         })
     }
 }

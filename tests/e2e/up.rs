@@ -181,6 +181,7 @@ async fn its_database_and_secrets_are_private() {
     let laptop = Laptop::new().await;
     let mut command = laptop.up_command(&["--data", "data"]);
     command.env("DEEPSEEK_API_KEY", "unused-key").env("KEY_BY_ANOTHER_NAME", model::KEY);
+    command.env("DATABASE_DIRECT_URL", "postgres://of-the-team:not a URL");
     let mut up = Process::spawn(command.env("SSH_AUTH_SOCK", "/the/agent"));
     up.says(READY).await;
 

@@ -94,7 +94,7 @@ async fn serve(
     hand: &mut LocalHand,
     ending: impl Future<Output = Result<()>>,
 ) -> Result<()> {
-    let db = Db::open(database_url).await?;
+    let db = Db::open_private(database_url).await?;
     let server = Server::bind(config, db.clone()).await?;
     let url = server.url().clone();
     let (stop_replica, stopping) = oneshot::channel::<()>();

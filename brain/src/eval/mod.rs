@@ -89,7 +89,7 @@ pub async fn run(
     let mut hand = (!cases.work.is_empty()).then(|| LocalHand::find(&data, &config)).transpose()?;
     let postgres = Postgres::start(&data).await?;
     let measuring = async {
-        let server = Server::bind(config, Db::open(&postgres.url()).await?).await?;
+        let server = Server::bind(config, Db::open_private(&postgres.url()).await?).await?;
         let lab = Lab { brain: server.brain.clone(), settings, progress };
         let all = async {
             let mut runs = routing::run(&lab, &cases.routing).await?;

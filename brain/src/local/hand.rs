@@ -93,7 +93,7 @@ fn is_the_brains(name: &OsStr, value: &OsStr, config: &Config) -> bool {
     let name = name.to_string_lossy();
     name.starts_with("BRAIN_")
         || name.ends_with("_API_KEY")
-        || matches!(&*name, "DATABASE_URL" | "PGPASSWORD")
-        // brain.toml can give the model's key any name.
+        || matches!(&*name, "DATABASE_URL" | "DATABASE_DIRECT_URL" | "PGPASSWORD")
+        || config.variables.contains(&*name)
         || config.models.endpoints.values().any(|it| it.key.as_deref() == Some(value.to_string_lossy().trim()))
 }

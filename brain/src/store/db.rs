@@ -69,10 +69,18 @@ fn options(variable: &str, url: &str) -> anyhow::Result<PgConnectOptions> {
 }
 
 impl Db {
-    /// Connects and brings the schema up to date.
+    /// Connects to DATABASE_URL and brings the schema up to date.
     pub async fn open(url: &str) -> anyhow::Result<Self> {
-        let options = options("DATABASE_URL", url)?;
-        let direct = env("DATABASE_DIRECT_URL").map(|url| self::options("DATABASE_DIRECT_URL", &url)).transpose()?;
+        let direct = env("DATABASE_DIRECT_URL").map(|url| options("DATABASE_DIRECT_URL", &url)).transpose()?;
+        Self::connect(options("DATABASE_URL", url)?, direct).await
+    }
+
+    /// The same for a Postgres that this program has started, of which the environment knows nothing.
+    pub async fn open_private(url: &str) -> anyhow::Result<Self> {
+        Self::connect(options("the private database's URL", url)?, None).await
+    }
+
+    async fn connect(options: PgConnectOptions, direct: Option<PgConnectOptions>) -> anyhow::Result<Self> {
         let mut conn = options.connect().await.context("cannot connect to the database at DATABASE_URL")?;
         let db = Self(Arc::new(Shared {
             direct: direct.unwrap_or(options.clone()),
