@@ -57,7 +57,7 @@ async fn a_failure_on_the_current_head_goes_to_the_owning_worker_up_to_a_cap() {
     status.send(&world).await;
     github.posts(2, 2).await;
     let request = world.model.requests_of(Role::Worker).pop().unwrap();
-    let seen = &request.results().into_iter().rfind(|result| result.text.contains("have failed")).unwrap().text;
+    let seen = &request.results().into_iter().rfind(|result| result.text.contains("checks failed")).unwrap().text;
     let linter = "linter: failure: Lint\n> One warning.\n> Unused `b`.\n> calc.sh:2: wrong sum";
     assert!(seen.contains(linter) && seen.contains("buildbot: error: 2 tests failed"), "{seen}");
     github.break_workflow(&head()).send(&world).await;
