@@ -15,8 +15,8 @@ use manyhands_protocol::action::Action;
 use pattern::{ANCHOR_BYTES, Pattern, Probe};
 pub use stream::{Piece, Stream};
 
-/// With more patterns than this, the library's vector search gives way to one that is several times slower.
-const ANCHORS_PER_FINDER: usize = 64;
+/// With more, the library's vector search spends longer on false alarms than another pass would take.
+const ANCHORS_PER_FINDER: usize = 16;
 
 pub struct Redactor {
     /// By first byte, and values before shapes.
@@ -105,7 +105,9 @@ impl Redactor {
         anchors.sort_by_key(|anchor| (anchor.len(), *anchor));
         anchors.dedup();
         let build = |group| AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(group);
-        anchors.chunks(ANCHORS_PER_FINDER).map(|group| build(group).expect("a few short anchors")).collect()
+        // Even groups, since a very small one is searched by its first bytes, which are everywhere.
+        let size = anchors.len().div_ceil(anchors.len().div_ceil(ANCHORS_PER_FINDER).max(1)).max(1);
+        anchors.chunks(size).map(|group| build(group).expect("a few short anchors")).collect()
     }
 
     /// The longest pattern at the start of `text`. It is undecided for as long as any pattern is.
