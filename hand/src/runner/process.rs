@@ -90,7 +90,8 @@ impl Processes {
     pub fn start(self: &Rc<Self>, id: u64, launch: Launch) {
         let wants_spare = spare::suits(&launch);
         let (spawned, this) = (self.spawn(id, launch, wants_spare), self.clone());
-        if wants_spare {
+        // When commands overlap, one more start would only compete with them.
+        if wants_spare && self.running.borrow().len() == 1 {
             self.spare.replace(self.start_spare().ok());
         }
         spawn_local(async move {
