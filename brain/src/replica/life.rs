@@ -10,10 +10,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use super::tenure::Tenure;
 use crate::{brain::Brain, hints::Hint, store::replicas};
 
 #[derive(Default)]
 pub struct Life {
+    pub tenure: Tenure,
     is_draining: AtomicBool,
     /// The dispatcher has no session left, and will take none.
     pub(super) drained: Notify,

@@ -4,6 +4,7 @@ mod dispatch;
 mod life;
 mod pulse;
 mod slots;
+mod tenure;
 
 use std::{
     sync::{Arc, atomic::AtomicBool},

@@ -23,6 +23,7 @@ const STALLED: Duration = Duration::from_secs(8);
 
 pub async fn heartbeat(brain: Arc<Brain>, others_are_alive: Arc<AtomicBool>) {
     loop {
+        let sent_at = std::time::Instant::now();
         let beat = replicas::heartbeat(&brain.db, brain.id, LEASE_S, brain.life.is_draining());
         let beat = timeout(LONGEST_BEAT, beat).await.unwrap_or(Err(sqlx::Error::PoolTimedOut));
         match (&beat, brain.db.is_away()) {
@@ -38,6 +39,7 @@ pub async fn heartbeat(brain: Arc<Brain>, others_are_alive: Arc<AtomicBool>) {
             sleep(RETRY).await;
             continue;
         };
+        brain.life.tenure.renew(sent_at);
         others_are_alive.store(next_lapse_s.is_some(), Ordering::Relaxed);
         // The sessions of a replica that has stopped beating are taken the moment that they are free.
         match next_lapse_s.map(Duration::from_secs_f64).filter(|time| *time < SWEEP) {

@@ -32,12 +32,13 @@ pub(super) async fn run(port: Port) -> Infallible {
 }
 
 async fn deliver(port: Port, post: Outgoing) -> Result<()> {
-    let db = &port.brain.db;
+    let (db, began) = (&port.brain.db, std::time::Instant::now());
     // The attempt is on record before it is made, so that whoever comes next looks for the post first.
     if !posts::begin_attempt(&mut *db.conn().await?, &post, port.name(), port.brain.id).await? {
         return Err(crate::error::Error::Interrupted);
     }
-    let sent = guarded(DEADLINE, Box::pin(attempt(&port, &post))).await;
+    let sent = port.brain.life.tenure.during(began, guarded(DEADLINE, Box::pin(attempt(&port, &post)))).await;
+    let sent = sent.ok_or(crate::error::Error::Interrupted)?;
     if !matches!(sent, Err(Fault::Final(_))) {
         port.report(Part::Sending, sent.as_ref().err()).await;
     }

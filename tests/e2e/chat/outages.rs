@@ -59,6 +59,26 @@ async fn a_webhook_is_retried_or_else_found_in_the_history(service: Service, roa
     assert_eq!(stored_texts(&world, 2).await, ["say lost", "say late"]);
 }
 
+#[tokio::test]
+async fn a_frozen_holder_that_wakes_sends_none_of_the_posts_that_waited_for_their_turn() {
+    use manyhands_tests::process::Signal;
+    let (mut world, chat) = start(Service::Slack, Road::Webhook, talking()).await;
+    let second = world.start_replica().await;
+    let mut holder = world.switch_to(second);
+    for number in 0..4 {
+        chat.say("general", "ada", &format!("@agent say {number}")).await;
+    }
+    holds(&world, "posts WHERE purpose = 'answer' AND attempts > 0 HAVING count(*) = 4").await;
+    holder.process.signal(Signal::STOP);
+    outbox_is_empty(&world).await;
+
+    holder.process.signal(Signal::CONT);
+    world.at(&holder.url).get("/readyz").await;
+    chat.say("general", "ada", "@agent say last").await;
+    until("the last post", async || chat.posts().iter().any(|post| post.text == "last")).await;
+    assert_eq!(chat.posts().len(), 5);
+}
+
 async fn one_replica_holds_the_socket_and_its_death_loses_nothing(service: Service, road: Road) {
     let (mut world, chat) = start(service, road, talking()).await;
     let second = world.start_replica().await;
