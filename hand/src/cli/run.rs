@@ -1,11 +1,12 @@
 //! `hand run`
 
-use std::{fs::TryLockError, io::IsTerminal};
+use std::{fs::TryLockError, io::IsTerminal, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::spawn_local,
+    time::{Instant, sleep},
 };
 
 use crate::{
@@ -14,6 +15,8 @@ use crate::{
     link::{self, Enrollment},
     workspace::cleanup,
 };
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 pub async fn run(home: Home) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -27,6 +30,11 @@ pub async fn run(home: Home) -> Result<()> {
     Enrollment::require(&home)?;
     link::key(&home)?;
     let lock = home.lock_file("daemon")?;
+    // A program that a killed daemon was starting shares its lock until that program has loaded.
+    let give_up_at = Instant::now() + LOCK_PATIENCE;
+    while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < give_up_at {
+        sleep(LOCK_PATIENCE / 100).await;
+    }
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => {
             bail!("another `hand run` already uses {}. `hand status` shows it", home.path().display())

@@ -15,6 +15,26 @@ async fn runs(rig: &mut Rig, ticket: &Ticket) -> String {
 }
 
 #[tokio::test]
+async fn a_new_daemon_waits_for_a_lock_that_outlives_the_old_one_by_a_moment() {
+    let mut rig = Rig::new().await;
+    let path = rig.machine.hand_home().join("daemon.lock");
+    let lock = std::fs::File::create(&path).unwrap();
+    lock.lock().unwrap();
+    rig.spawn();
+    let descriptors = format!("/proc/{}/fd", rig.daemon().pid());
+    let has_opened_it = async || {
+        std::fs::read_dir(&descriptors)
+            .unwrap()
+            .flatten()
+            .any(|fd| std::fs::read_link(fd.path()).is_ok_and(|it| it == path))
+    };
+    manyhands_tests::until("the daemon to try the lock", has_opened_it).await;
+    drop(lock);
+    rig.reconnect().await;
+    assert!(rig.daemon().is_running());
+}
+
+#[tokio::test]
 async fn an_outcome_is_kept_until_released_and_its_command_runs_once() {
     let (mut rig, ticket) = Rig::with_ticket().await;
     let op = rig.begin(&ticket, bash(COUNTED)).await;

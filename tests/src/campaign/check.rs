@@ -50,9 +50,9 @@ pub async fn stuck(db: &Database) -> Vec<String> {
 }
 
 impl Campaign {
-    /// The replicas' logs, for a campaign that has failed.
+    /// The replicas' and the hands' logs, for a campaign that has failed.
     pub fn logs(&self) -> String {
-        self.seats.iter().map(|seat| seat.log()).collect()
+        self.seats.iter().map(|seat| seat.log()).chain(self.world.hands.iter().map(|hand| hand.log())).collect()
     }
 
     pub async fn check(&self) -> Vec<Violation> {

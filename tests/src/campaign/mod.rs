@@ -177,6 +177,8 @@ impl Campaign {
         const PROGRESS: &str = "SELECT (SELECT count(*) FROM entries) + (SELECT count(sent_at) FROM posts)";
         let (mut progress, mut since) = (0, Instant::now());
         while since.elapsed() < STANDSTILL && !check::stuck(&self.world.db).await.is_empty() {
+            // A post that has met many faults in a row pauses for minutes before its next try.
+            self.world.db.execute("UPDATE posts SET retry_at = now() WHERE retry_at > now() + interval '30 s'").await;
             sleep(Duration::from_millis(250)).await;
             let now = self.world.db.number(PROGRESS).await;
             if std::mem::replace(&mut progress, now) != now {

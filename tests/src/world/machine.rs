@@ -71,6 +71,11 @@ impl Machine {
         }
     }
 
+    /// That of the newest daemon.
+    pub fn log(&self) -> String {
+        self.daemon.iter().map(Process::stderr).collect()
+    }
+
     pub fn daemon(&mut self) -> &mut Process {
         self.daemon.as_mut().expect("this hand was never started")
     }
