@@ -51,7 +51,12 @@ async fn main() -> ExitCode {
     let mut campaign =
         Campaign::start(Plan { seed, replicas: 3, hands: 5, tickets, faults, gap: Duration::from_millis(gap) }).await;
     if sabotage {
-        campaign.world.db.execute("DROP INDEX triggers_by_key").await;
+        let forget = "CREATE FUNCTION forget_key() RETURNS trigger LANGUAGE plpgsql
+                      AS 'BEGIN NEW.key := NULL; RETURN NEW; END'";
+        let on_insert = "CREATE TRIGGER forget_key BEFORE INSERT ON triggers
+                         FOR EACH ROW WHEN (NEW.source = 'api') EXECUTE FUNCTION forget_key()";
+        campaign.world.db.execute(forget).await;
+        campaign.world.db.execute(on_insert).await;
     }
     campaign.run().await;
     campaign.tally.all().iter().for_each(|(kind, count)| println!("{count:>5} {kind}"));
@@ -83,7 +88,9 @@ async fn take_over(role: Role, delay: Duration) -> Duration {
     let spare = Relay::start().await;
     let balancer = LoadBalancer::start(&[world.brain.address, spare.address()]);
     world.relay.point_to(balancer.address);
-    until("the balancer", async || world.cli(&["machines"]).await.code == Some(0)).await;
+    // Until it has found the spare to be down, it sends every other connection there.
+    let answers = async || world.cli(&["machines"]).await.code == Some(0);
+    until("the balancer", async || answers().await && answers().await && answers().await).await;
     world.add_hand().await;
     world.ask("Fix the failing test").await;
     world.model.wait_for(|request| request.role == role).await;
