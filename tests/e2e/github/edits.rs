@@ -3,6 +3,7 @@
 use manyhands_tests::{
     World,
     github::{FakeGitHub, Mishap},
+    model::Gate,
     text,
     world::Builder,
 };
@@ -92,4 +93,25 @@ async fn a_ticket_hears_of_an_edited_summary_and_a_deletion_by_either_road_but_n
     assert_eq!(world.decision(&deletion).await["outcome"], "with_worker");
     assert_eq!(world.object(&deletion.trigger).await["text"], format!("{} was deleted.", asked.trigger));
     assert_eq!(world.db.number("SELECT count(revises) FROM triggers").await, 4);
+}
+
+#[tokio::test]
+async fn a_poll_that_read_a_summary_before_its_edit_does_not_undo_the_edit() {
+    let github = FakeGitHub::start().await;
+    github.open_pull("ada", "main");
+    let review = github.review(1, "bob", "changes_requested", "@agent use plan A.", &[]).remove(0);
+    let id = review.payload["review"]["id"].as_i64().unwrap();
+    let world = polling(&github, waiting()).await;
+    world.ticket_of(&review.send(&world).await).await;
+
+    let slow = Gate::new();
+    github.next("GET", "/reviews/1002", Mishap::Hold(slow.clone()));
+    github.sees("a poll to be held", |state| state.is_without_mishaps().then_some(())).await;
+    let edit = github.edit(id, "bob", "@agent use plan B.").send(&world).await;
+    assert_eq!(world.decision(&edit).await["outcome"], "with_worker");
+    let reads = github.state().calls_to("GET", "/reviews/1002").len();
+    slow.open();
+
+    github.sees("two more polls", |state| state.calls_to("GET", "/reviews/1002").get(reads + 1).cloned()).await;
+    assert_eq!(world.db.number("SELECT count(revises) FROM triggers").await, 1);
 }

@@ -218,6 +218,11 @@ impl State {
         self.agents(&self.comments).iter().filter(|it| it["on"] == number).map(|it| text(&it["body"])).collect()
     }
 
+    /// Whether each mishap has met its request.
+    pub fn is_without_mishaps(&self) -> bool {
+        self.mishaps.is_empty()
+    }
+
     pub fn calls_to(&self, method: &str, path_end: &str) -> Vec<Call> {
         self.calls.iter().filter(|call| call.method == method && call.path.ends_with(path_end)).cloned().collect()
     }

@@ -60,9 +60,9 @@ pub async fn complete(github: &GitHub, port: &Port, stored: &Trigger, details: D
         Details::Said(repo, about) => (repo, about.number, about.on_pull, Some(about)),
         Details::Assigned { repo, number, on_pull } => (repo, number, on_pull, None),
         Details::Changed(repo, number) => {
+            let mut since = Since::of(port, &repo.path()).await?;
+            since.updated = since.start.max(stored.created_at - LOOK_BACK);
             let issue = github.api.repo(&repo.path()).get(&format!("/issues/{number}")).await?;
-            let start = Since::of(port, &repo.path()).await?.start;
-            let since = Since { start, updated: start.max(stored.created_at - LOOK_BACK) };
             sync::issue(github, port, &repo, &issue, since).await?;
             return Ok(void(format!("it was the cue to read #{number} again")));
         }

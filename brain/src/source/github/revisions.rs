@@ -56,7 +56,8 @@ pub async fn news(
     let original = port.seen(&event.key).await?;
     match &original {
         None if is_old || message.created_at < Some(since.start) => return Ok(None),
-        None => {}
+        // If a webhook brings it meanwhile, this is no edit of that.
+        None => event.revision = Revision::Original,
         Some(_) if !is_possible => return Ok(None),
         Some(original) => {
             let latest = triggers::latest_revision(&mut *port.brain.db.conn().await?, original.id).await?;
@@ -68,6 +69,10 @@ pub async fn news(
             };
             if is_same {
                 return Ok(None);
+            }
+            if said.form == Form::Review {
+                // So that an answer which a webhook has overtaken does not undo that edit.
+                event.at = message.created_at.max(Some(since.read_at));
             }
         }
     }

@@ -183,12 +183,18 @@ impl<'a> Said<'a> {
             node: message.node_id.clone(),
             is_provisional: me.login.is_none() && (stands_for_it || matches!(change, Change::None)),
         };
+        let changed_at = match (form, change) {
+            // GitHub gives the edit of a review no time.
+            (Form::Review, Change::Edited { .. }) => message.created_at.max(Some(chrono::Utc::now())),
+            (Form::Body, _) if revision != Revision::Edit => None,
+            _ => message.updated_at,
+        };
         Event {
             sender,
             kind: kind.into(),
             addressed,
             revision,
-            at: message.updated_at.filter(|_| *form != Form::Body || revision == Revision::Edit).or(message.created_at),
+            at: changed_at.or(message.created_at),
             address: Some(address.to_string()),
             details: (sender != Sender::Ourselves).then(|| Details::Said(repo.clone(), about).into()),
             ..Event::message(self.key(&path, is_gitea), thread_key(&path, *number), actor.login, text)

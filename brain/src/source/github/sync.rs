@@ -36,6 +36,9 @@ pub struct Since {
     pub start: Time,
     /// Everything that changed before this has been read.
     pub updated: Time,
+    /// When this reading began. What it finds was true then or later.
+    #[serde(skip, default = "Utc::now")]
+    pub read_at: Time,
 }
 
 impl Since {
@@ -44,7 +47,7 @@ impl Since {
             return Ok(since);
         }
         let start = Utc::now() - OVERLAP;
-        let since = Self { start, updated: start };
+        let since = Self { start, updated: start, read_at: Utc::now() };
         port.set_cursor(path, &since).await?;
         Ok(since)
     }
