@@ -90,7 +90,11 @@ async fn main() -> Result<()> {
     let rows = match Benchmark::parse() {
         Benchmark::Peers { parts, script } => return beside_peers(&parts, script.as_deref()).await,
         Benchmark::Panel => return panel::measure().await,
-        Benchmark::Coordination { real_model, plot } => coordination::measure(real_model, plot.as_deref()).await,
+        Benchmark::Coordination { real_model, plot } => {
+            let is_named = std::env::var_os("BRAIN_MODEL_URL").is_some();
+            ensure!(is_named || !real_model, "--real-model needs BRAIN_MODEL_URL, set as docs/models.md says");
+            coordination::measure(real_model, plot.as_deref()).await
+        }
         Benchmark::Router => coordination::router::measure().await,
     };
     rows.as_array().into_iter().flatten().for_each(|row| println!("{row}"));

@@ -28,19 +28,26 @@ const POLICY: &str = "[[rules]]\nname = 'bugs'\nsource = 'api'\nscope = ['chat/*
                       when = 'Someone describes a fault in our product clearly enough to reproduce it.'";
 /// A command's output, 1 KiB of prose.
 const STEP: &str = "sleep \"$1\"\nhead -c 1024 output.txt\n";
-const MODEL_VARIABLES: [&str; 5] =
-    ["BRAIN_MODEL_URL", "BRAIN_MODEL_KEY", "BRAIN_MODEL_API", "BRAIN_ROUTER_MODEL", "BRAIN_WORKER_MODEL"];
+const MODEL_VARIABLES: [&str; 7] = [
+    "BRAIN_MODEL_URL",
+    "BRAIN_MODEL_KEY",
+    "BRAIN_MODEL_API",
+    "BRAIN_MODEL_WINDOW",
+    "BRAIN_ROUTER_MODEL",
+    "BRAIN_ASSESSOR_MODEL",
+    "BRAIN_WORKER_MODEL",
+];
 
 /// The seeds run side by side. With `real_model`, one runs, in real time, on the model that the environment names.
 pub async fn measure(real_model: bool, plot: Option<&Path>) -> Value {
-    let seeds = if real_model { 1 } else { SEEDS };
+    let (seeds, scale) = if real_model { (1, 1.0) } else { (SEEDS, SCALE) };
     let mut worlds = Vec::new();
     for _ in 0..seeds {
         worlds.push(start(real_model).await);
     }
     let runs = (1..).zip(&worlds).map(|(seed, world)| async move {
-        let workload = Workload::new(seed, if real_model { 1.0 } else { SCALE });
-        let sent = play(world, &workload, if real_model { 1.0 } else { SCALE }).await;
+        let workload = Workload::new(seed, scale);
+        let sent = play(world, &workload, scale).await;
         (seed, world, workload, sent)
     });
     let mut figures = Vec::new();
@@ -111,6 +118,7 @@ async fn play(world: &World, workload: &Workload, scale: f64) -> Vec<Asked> {
         sent.push(Asked { trigger: text(&ids["trigger_id"]), thread: text(&ids["thread_id"]) });
     }
     let busy = "SELECT (SELECT count(*) FROM tickets WHERE stage IN ('working', 'waiting_for_machine'))
+                     + (SELECT count(*) FROM decisions WHERE outcome IN ('received', 'with_router', 'with_assessor'))
                      + (SELECT count(*) FROM inbox WHERE ticket_id IS NOT NULL)
                      + (SELECT count(*) FROM posts WHERE sent_at IS NULL)";
     while world.db.number(busy).await > 0 {
@@ -157,11 +165,12 @@ async fn tally(world: &World, workload: &Workload, sent: &[Asked], real_model: b
     let needless =
         router_calls.iter().filter(|cards| cards.iter().all(|it| it.state.is_none() && !it.text.starts_with("Run")));
     let scripted = |figure: f64| (!real_model).then_some(figure);
+    let minutes = |percent| (!latencies.is_empty()).then(|| percentile(latencies.clone(), percent) / 60.0);
     json!({
         "results": latencies.len(),
         "messages_to_people": world.db.number("SELECT count(*) FROM posts WHERE purpose <> 'receipt'").await,
-        "p50_min": percentile(latencies.clone(), 50) / 60.0,
-        "p95_min": percentile(latencies, 95) / 60.0,
+        "p50_min": minutes(50),
+        "p95_min": minutes(95),
         "ideal_p95_min": scripted(percentile(workload.ideal_latencies(), 95) / 60.0),
         "calls": rows.iter().map(|row| (&row.0, row.1)).collect::<HashMap<_, _>>(),
         "input_tokens": input,
