@@ -17,6 +17,7 @@ fn assert_ended_for(end: Finished, words: &str) {
 async fn the_tree_that_passes_the_memory_cap_is_ended_and_told_why() {
     let (mut rig, ticket) = capped("memory_mb = 64").await;
     let modest = rig.start_job(&ticket, "mkfifo gate; cat gate").await;
+    rig.wait_for_file(&ticket, "gate").await;
     // Each holds its block while it waits to write, and only together do they pass the cap.
     let greedy = "for _ in 1 2 3; do dd if=/dev/zero bs=30M count=1 | sleep 900 & done; wait";
     assert_ended_for(rig.finish(&ticket, greedy).await, "cap of 64 MiB of memory");
@@ -35,10 +36,9 @@ async fn too_many_processes_are_ended_even_if_they_shed_their_mark() {
 #[tokio::test]
 async fn a_workspace_over_its_disk_cap_cannot_grow_and_can_be_cleared() {
     let (mut rig, ticket) = capped("disk_mb = 4").await;
-    assert_eq!(
-        rig.sh(&ticket, "head -c 5M /dev/zero 2>/dev/null >one; stat -c %s one; rm one").await.lines().last(),
-        Some("4194304")
-    );
+    // In the workspace this file would pass the cap on the total, for which the guard may end the command.
+    let one_file = "cd /tmp; head -c 5M /dev/zero 2>/dev/null >one; stat -c %s one; rm one";
+    assert_eq!(rig.sh(&ticket, one_file).await.lines().last(), Some("4194304"));
     let filling = "for n in $(seq 600); do head -c 300K /dev/urandom >big$n; sleep 0.1; done";
     assert_ended_for(rig.finish(&ticket, filling).await, "cap of 4 MiB of disk");
     assert_says(&rig.refusal(&ticket, write("more", "more")).await, "Delete some files");
