@@ -81,9 +81,10 @@ async fn after_sigkill_the_model_is_told_what_is_known_and_the_workspace_survive
     let output = Action::Output { job: job.seq, offset: 0 };
     until("output", async || matches!(rig.run(&ticket, output.clone()).await, Outcome::Page(it) if it.total > 0)).await;
     rig.wait_for_file(&ticket, "locked").await;
-    let command = bash(&format!("{COUNTED}; sleep 900"));
+    let command = bash(&format!("{COUNTED}; touch written; sleep 900"));
     let op = rig.begin(&ticket, command.clone()).await;
-    rig.wait_for_file(&ticket, "count").await;
+    // `count` exists before its line does.
+    rig.wait_for_file(&ticket, "written").await;
 
     rig.start().await;
     let end = rig.job_end(job).await;
