@@ -132,6 +132,9 @@ async fn no_socket_of_the_brain_holds_small_frames_back() {
 
         let sockets = connections_of(world.brain.process.pid());
         assert!(sockets.iter().any(|socket| socket.local_addr().unwrap() == world.brain.address));
-        assert!(sockets.iter().all(|socket| socket.nodelay().unwrap()), "{sockets:#?}");
+        // The option is set just after connecting. These copies stay open, so one that lacks it cannot slip away.
+        for socket in &sockets {
+            until(&format!("TCP_NODELAY on {socket:?}"), async || socket.nodelay().unwrap()).await;
+        }
     }
 }
