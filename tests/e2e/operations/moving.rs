@@ -47,6 +47,16 @@ async fn under_way(world: &mut World, policy: &str) -> String {
     ticket
 }
 
+/// The cut takes the second hand's link too, and that hand can still be recorded as online by its old one.
+async fn cut_off_the_first_hand(world: &mut World) {
+    const LINK: &str = "SELECT link_epoch FROM machines WHERE id = 2";
+    let old = world.db.number(LINK).await;
+    world.hands[0].daemon().signal(Signal::STOP);
+    world.relay.cut();
+    world.offline(&world.hands[0]).await;
+    until("the second hand to have a new link", async || world.db.number(LINK).await > old).await;
+}
+
 async fn found(world: &World) -> String {
     let request = world.model.wait_for(|request| request.role == Role::Worker && request.replies == 4).await;
     request.last_results()[0].text.lines().find(|line| line.starts_with("found: ")).unwrap().into()
@@ -97,10 +107,7 @@ async fn the_policy_moves_a_ticket_off_a_laptop_that_has_slept() {
     })
     .await;
 
-    world.hands[0].daemon().signal(Signal::STOP);
-    world.relay.cut();
-    world.offline(&world.hands[0]).await;
-    world.online(&world.hands[1]).await;
+    cut_off_the_first_hand(&mut world).await;
     world.shift_clock("31 minutes").await;
 
     assert_eq!(found(&world).await, ALL_OF_IT);
@@ -149,10 +156,7 @@ async fn a_machine_that_was_in_mid_delivery_can_no_longer_push() {
     world.add_hand().await;
 
     // Cut off, the old machine finishes its check, and has only the push left.
-    world.hands[0].daemon().signal(Signal::STOP);
-    world.relay.cut();
-    world.offline(&world.hands[0]).await;
-    world.online(&world.hands[1]).await;
+    cut_off_the_first_hand(&mut world).await;
     world.cli(&["move", &ticket, "mch_2"]).await.ok();
     world.shift_clock("31 seconds").await;
     world.stage(&ticket, "done").await;
