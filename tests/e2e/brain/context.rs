@@ -31,7 +31,9 @@ async fn flood(world: &World, numbers: std::ops::Range<usize>) -> usize {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_routers_request_does_not_grow_and_the_first_ticket_stays_within_reach() {
     let worker = |_: &Request| Answer::report("done", "The pelican cache was stale.");
-    let world = World::builder().script(roles(worker)).with_hand().start().await;
+    // An idle machine can post the flood faster than one token may.
+    let unlimited = "[limits]\nrequests_per_second = 0";
+    let world = World::builder().config(unlimited).script(roles(worker)).with_hand().start().await;
     world.replies(&world.ask("Find out why the pelican page is slow").await, 1).await;
     world.model.set_script(|request| router(request, ignore).without_reasoning());
     let after_1000 = flood(&world, 0..1000).await;
