@@ -12,6 +12,11 @@ use super::{assert_says, done, failure, first, greet, skip_an_hour};
 
 on_every_api!(retry_after_is_obeyed, an_empty_account_is_told_once_and_the_work_goes_on_later,);
 
+/// A provider's trouble is told once a day, so midnight would bring a second notice.
+async fn keep_from_midnight(world: &World) {
+    world.set_clock("2030-05-01 12:00Z").await;
+}
+
 async fn retry_after_is_obeyed(api: Api) {
     let limited = Answer::refuse(Trouble::RateLimit { retry_after_seconds: Some(2) });
     let world = World::builder().api(api).script(first([limited], greet)).start().await;
@@ -24,6 +29,7 @@ async fn retry_after_is_obeyed(api: Api) {
 #[tokio::test]
 async fn a_burst_of_rate_limits_spends_no_retry_count() {
     let world = World::builder().script(first(vec![failure(429, "Slow down", 0); 30], greet)).start().await;
+    keep_from_midnight(&world).await;
     let replies = world.replies(&world.ask("Hello?").await, 2).await;
 
     assert_says(&replies[0]["text"], "will go on by itself");
@@ -73,6 +79,7 @@ async fn after_a_cooldown_the_router_goes_first() {
 async fn an_empty_account_is_told_once_and_the_work_goes_on_later(api: Api) {
     let world =
         World::builder().api(api).script(first(vec![Answer::refuse(Trouble::NoCredit); 2], greet)).start().await;
+    keep_from_midnight(&world).await;
     let replies = world.replies(&world.ask("Hello?").await, 2).await;
 
     assert_says(&replies[0]["text"], "out of credit");
@@ -82,6 +89,7 @@ async fn an_empty_account_is_told_once_and_the_work_goes_on_later(api: Api) {
 #[tokio::test]
 async fn a_wrong_key_is_told_and_a_right_one_picks_the_work_up() {
     let mut world = World::builder().env("BRAIN_MODEL_KEY", "wrong").allow_refusals().script(greet).start().await;
+    keep_from_midnight(&world).await;
     let asked = world.ask("Hello?").await;
     assert_says(&world.replies(&asked, 1).await[0]["text"], "refuses the key");
 

@@ -170,6 +170,8 @@ async fn a_drifting_worker_is_set_right_and_a_faithful_one_left_alone() {
 async fn reviews_stop_at_their_daily_cap() {
     let (builder, _) = Pager::world("review_steps = 1\nreview_every = '1ms'\nreview_tokens = 4000").await;
     let world = builder.script(drifting).with_hand().start().await;
+    // Midnight would bring a second day's allowance.
+    world.set_clock("2030-05-01 12:00Z").await;
     let _watchdog = world.start_watchdog().await;
     world.open_ticket("Fix the failing test faithfully").await;
 
