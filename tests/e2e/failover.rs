@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use manyhands_tests::{
-    Database, Process, Relay, World, fix_and_deliver,
+    Database, Relay, World, fix_and_deliver,
     model::{Answer, Fault, Gate, Request, Role, default_router, steps, with_worker},
-    process::{Signal, status},
+    process::Signal,
     text, until,
     world::find_file,
 };
@@ -22,13 +22,6 @@ fn fix_but_for_the_edit(answer: Answer) -> Vec<Answer> {
 
 fn is_the_call_for_the_edit(request: &Request) -> bool {
     request.role == Role::Worker && request.replies == 2
-}
-
-/// The other threads of a process run on until the one that got the signal has had its turn.
-async fn pause(replica: &mut Process) {
-    replica.signal(Signal::STOP);
-    let pid = replica.pid();
-    until("the replica to stop", async || status(pid, "State").is_some_and(|state| state == "T")).await;
 }
 
 #[tokio::test]
@@ -155,7 +148,7 @@ async fn a_paused_replica_that_wakes_does_no_harm() {
     world.model.wait_for(|request| request.role == Role::Worker).await;
 
     // The first replica sleeps with an answer on its way. The hand moves to the second, which starts a command.
-    pause(&mut world.brain.process).await;
+    world.brain.process.pause().await;
     world.model.set_script(with_worker(held::worker));
     gate.open();
     let mut paused = world.switch_to(second);
@@ -182,7 +175,7 @@ async fn a_paused_router_that_wakes_opens_no_second_ticket() {
     let asked = world.ask("Fix the failing test").await;
     world.model.wait_for(|request| request.role == Role::Router).await;
 
-    pause(&mut world.brain.process).await;
+    world.brain.process.pause().await;
     gate.open();
     let second = world.start_replica().await;
     let mut paused = world.switch_to(second);
@@ -206,7 +199,7 @@ async fn a_replica_paused_while_it_holds_a_lock_keeps_nobody_waiting_for_good() 
     sqlx::raw_sql("SELECT FROM spaces FOR NO KEY UPDATE").execute(&mut *ours).await.unwrap();
     let asked = world.ask("Fix the failing test").await;
     until("the replica to want the lock", async || world.db.number(WAITING).await > 0).await;
-    pause(&mut world.brain.process).await;
+    world.brain.process.pause().await;
     ours.commit().await.unwrap();
 
     let second = world.start_replica().await;

@@ -139,6 +139,13 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).expect("a child can be signalled");
     }
 
+    /// SIGSTOP. The other threads run on until the one that got the signal has had its turn, so this waits for that.
+    pub async fn pause(&mut self) {
+        self.signal(Signal::STOP);
+        let pid = self.pid();
+        crate::until("a process to stop", async || status(pid, "State").is_some_and(|state| state == "T")).await;
+    }
+
     /// SIGKILL. It is gone when this returns.
     pub fn kill(&mut self) {
         self.child.kill().expect("a child can be killed");

@@ -12,7 +12,10 @@ type Sink = Box<dyn Layer<Registry> + Send + Sync>;
 
 /// Returns what to call before the process ends.
 pub fn start(is_server: bool) -> anyhow::Result<impl FnOnce()> {
-    let level = env("BRAIN_LOG").and_then(|level| level.parse().ok()).unwrap_or(Level::INFO);
+    let level = env("BRAIN_LOG").unwrap_or("info".into());
+    let Ok(level) = level.parse::<Level>() else {
+        bail!("BRAIN_LOG is `error`, `warn`, `info` or `debug`, not `{level}`")
+    };
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
     let lines = match env("BRAIN_LOG_FORMAT").map(|format| format.to_lowercase()).as_deref() {
         None | Some("text") => lines.boxed(),

@@ -116,7 +116,10 @@ impl Failure {
             status if status == 402 || says(EMPTY_ACCOUNT) => {
                 (FailureKind::Account, "the model account is out of credit; top it up or raise its limit")
             }
-            401 | 403 | 407 => (FailureKind::Account, "the model server refuses the key; check BRAIN_MODEL_KEY"),
+            401 | 403 | 407 => (
+                FailureKind::Account,
+                "the model server refuses the key; check BRAIN_MODEL_KEY, or whichever variable holds it",
+            ),
             status if status == 413 || says(OVERFLOW) => {
                 (FailureKind::Overflow, "the request is too large for the model")
             }

@@ -48,15 +48,20 @@ pub struct Followed {
     pub quiet_s: Option<f64>,
 }
 
-/// Those with an open ticket first, and then by their newest ticket.
+/// All that have an open ticket, and then those of the newest tickets until there are `limit`.
 pub async fn followed(conn: &mut Conn, source: &str, limit: i64) -> Result<Vec<Followed>> {
     query_as!(
         Followed,
-        r#"SELECT h.key, bool_or(t.stage NOT IN ('done', 'blocked', 'dropped', 'stopped')) AS "has_open_ticket!",
+        r#"WITH subscribed AS (
+               SELECT h.id, h.key, max(t.id) AS newest,
+                      bool_or(t.stage NOT IN ('done', 'blocked', 'dropped', 'stopped')) AS is_open
+               FROM subscriptions s JOIN threads h ON h.id = s.thread_id JOIN tickets t ON t.id = s.ticket_id
+               WHERE h.source = $1 GROUP BY h.id)
+           SELECT key AS "key!", is_open AS "has_open_ticket!",
                   (SELECT extract(epoch FROM clock() - created_at)::float8 FROM triggers
                    WHERE thread_id = h.id ORDER BY id DESC LIMIT 1) AS quiet_s
-           FROM subscriptions s JOIN threads h ON h.id = s.thread_id JOIN tickets t ON t.id = s.ticket_id
-           WHERE h.source = $1 GROUP BY h.id ORDER BY 2 DESC, max(t.id) DESC LIMIT $2"#,
+           FROM subscribed h ORDER BY is_open DESC, newest DESC
+           LIMIT greatest($2, (SELECT count(*) FROM subscribed WHERE is_open))"#,
         source,
         limit
     )

@@ -1,6 +1,6 @@
 //! Notices edits of the policy file.
 
-use std::{sync::Arc, time::Duration};
+use std::{fs, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use notify::{Event, RecommendedWatcher, RecursiveMode, Watcher};
@@ -10,8 +10,11 @@ use crate::home::Home;
 
 /// Editors save in several steps, and the file between them is not what the owner means.
 const SETTLE: Duration = Duration::from_millis(50);
+/// A save empties the file first, and on a busy machine its text can be long in coming.
+const SETTLE_WHEN_EMPTY: Duration = Duration::from_secs(5);
 
 pub struct Watch {
+    file: PathBuf,
     touched: Arc<Notify>,
     _watcher: RecommendedWatcher,
 }
@@ -39,7 +42,7 @@ impl Watch {
         };
         let watcher =
             watch().context("cannot watch the policy. On Linux, raise the sysctl fs.inotify.max_user_instances")?;
-        Ok(Self { touched, _watcher: watcher })
+        Ok(Self { file: home.policy(), touched, _watcher: watcher })
     }
 
     pub async fn touched(&self) {
@@ -47,6 +50,21 @@ impl Watch {
     }
 
     pub async fn settled(&self) {
-        while timeout(SETTLE, self.touched.notified()).await.is_ok() {}
+        let is_empty = || fs::metadata(&self.file).is_ok_and(|file| file.len() == 0);
+        let is_touched_within = async |time| timeout(time, self.touched()).await.is_ok();
+        while is_touched_within(SETTLE).await || is_empty() && is_touched_within(SETTLE_WHEN_EMPTY).await {}
     }
+}
+
+#[tokio::test]
+async fn a_file_that_a_save_has_emptied_has_not_settled() {
+    let folder = tempfile::tempdir().unwrap();
+    let home = Home::open(Some(folder.path().into())).unwrap();
+    let watch = Watch::start(&home).unwrap();
+    fs::write(home.policy(), "").unwrap();
+    watch.touched().await;
+    let mut settled = std::pin::pin!(watch.settled());
+    assert!(timeout(SETTLE * 4, &mut settled).await.is_err());
+    fs::write(home.policy(), "slots = 1").unwrap();
+    settled.await;
 }

@@ -122,8 +122,11 @@ impl Guard {
             // Only growth is punished, so that commands can still make room.
             if used > most && last.is_some_and(|(before, ..)| used > before) {
                 self.processes.end_because(&self.disk_complaint(), |_, seq| seq.is_some());
+                // What they wrote since the walk is not the next command's doing.
+                last = None;
+            } else {
+                last = Some((used, free_now, began + MEASURE_AGAIN.min(began.elapsed() * 100)));
             }
-            last = Some((used, free_now, began + MEASURE_AGAIN.min(began.elapsed() * 100)));
             sleep(began.elapsed()).await;
         }
     }

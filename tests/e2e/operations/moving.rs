@@ -51,7 +51,7 @@ async fn under_way(world: &mut World, policy: &str) -> String {
 async fn cut_off_the_first_hand(world: &mut World) {
     const LINK: &str = "SELECT link_epoch FROM machines WHERE id = 2";
     let old = world.db.number(LINK).await;
-    world.hands[0].daemon().signal(Signal::STOP);
+    world.hands[0].daemon().pause().await;
     world.relay.cut();
     world.offline(&world.hands[0]).await;
     until("the second hand to have a new link", async || world.db.number(LINK).await > old).await;
@@ -185,11 +185,11 @@ async fn an_earlier_machines_farewell_does_not_end_the_wait_for_a_later_one() {
     world.model.wait_for(|request| request.role == Role::Worker).await;
     world.add_hand().await;
     world.add_hand().await;
-    world.hands[0].daemon().signal(Signal::STOP);
+    world.hands[0].daemon().pause().await;
     world.cli(&["move", &ticket, "mch_2"]).await.ok();
     world.shift_clock("3 minutes").await;
     world.hands[1].workspace_file("arrived").await;
-    world.hands[1].daemon().signal(Signal::STOP);
+    world.hands[1].daemon().pause().await;
     world.cli(&["move", &ticket, "mch_3"]).await.ok();
 
     world.hands[0].daemon().signal(Signal::CONT);
