@@ -160,6 +160,11 @@ impl Caller {
     }
 }
 
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = header(headers, "authorization")?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
 /// Cookies ignore ports, so the name keeps two brains on one host apart. The prefix keeps other hosts from setting it.
 fn cookie_name(url: &BrainUrl, name: &str) -> String {
     let port = url.url().port().map(|port| format!("-{port}")).unwrap_or_default();
@@ -196,10 +201,9 @@ impl FromRequestParts<Arc<Brain>> for Caller {
             space: Option<Text>,
         }
         let Query(InSpace { space }) = Query::from_request_parts(parts, brain).await?;
-        let authorization = header(&parts.headers, "authorization").and_then(|value| value.split_once(' '));
-        let token = authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let token = bearer(&parts.headers).map(|it| Credential::Token(it.into()));
         let browser = || cookie(&parts.headers, &brain.url, SESSION_COOKIE).map(|it| Credential::Browser(it.into()));
-        let credential = token.map(|(_, token)| Credential::Token(token.into())).or_else(browser).ok_or_else(|| {
+        let credential = token.or_else(browser).ok_or_else(|| {
             let how = "send a token as `Authorization: Bearer TOKEN`; `brain token create` makes one";
             Failure(StatusCode::UNAUTHORIZED, how.into())
         })?;

@@ -15,7 +15,7 @@ use tracing::Instrument;
 
 use super::{
     App, Failure, address,
-    caller::{SESSION_COOKIE, cookie},
+    caller::{SESSION_COOKIE, bearer, cookie},
 };
 use crate::{brain::Brain, limits::Rates, metrics};
 
@@ -72,10 +72,8 @@ async fn admit(brain: &Brain, request: Request, next: Next) -> Result<Response, 
     if signs_in && address::of(&request).is_some_and(|address| !limits.sign_ins.admits(&address)) {
         return Err(over_rate("sign_ins", "signing in from this address", &limits.sign_ins));
     }
-    // The last word is the token, however the scheme before it is spelled.
-    let bearer = headers.get(header::AUTHORIZATION).and_then(|it| it.as_bytes().rsplit(u8::is_ascii_whitespace).next());
-    let browser = cookie(headers, &brain.url, SESSION_COOKIE).map(str::as_bytes);
-    if bearer.into_iter().chain(browser).any(|token| !limits.tokens.admits(token)) {
+    let browser = cookie(headers, &brain.url, SESSION_COOKIE);
+    if bearer(headers).into_iter().chain(browser).any(|token| !limits.tokens.admits(token.as_bytes())) {
         return Err(over_rate("rate", "this token", &limits.tokens));
     }
     within_room(brain, request, next).await

@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Answer, App, Failure,
+    caller::bearer,
     extract::{Id, Paging, Person, Query, Unscoped, bad_request},
 };
 use crate::{
@@ -21,7 +22,6 @@ use crate::{
     error::Error,
     ids::ObjectId,
     link, metrics,
-    source::http::header as header_text,
     store::{
         self,
         incidents::{self, Incident, Presence},
@@ -56,7 +56,7 @@ pub async fn accept_hand(State(brain): App, request: Request) -> Result<Response
 /// For an operator of the whole brain, or a scraper. The scraper's token is not in the database, which may be down.
 pub async fn metrics(State(brain): App, request: Request) -> Result<Response, Failure> {
     let (mut parts, _) = request.into_parts();
-    let given = header_text(&parts.headers, "authorization").and_then(|it| it.split_whitespace().next_back());
+    let given = bearer(&parts.headers);
     if given.zip(env("BRAIN_METRICS_TOKEN")).is_none_or(|(given, own)| Sha256::digest(given) != Sha256::digest(own)) {
         Unscoped::from_request_parts(&mut parts, &brain).await?;
     }
