@@ -37,6 +37,8 @@ pub struct Config {
     /// The certificate chain and its key.
     pub tls: Option<(PathBuf, PathBuf)>,
     pub ca_file: Option<PathBuf>,
+    /// Opens `/metrics` and nothing else.
+    pub metrics_token: Option<String>,
     pub models: Catalogue,
     /// A folder whose files, such as `worker.md`, take the place of the built-in prompts.
     pub prompts: Option<PathBuf>,
@@ -119,6 +121,7 @@ impl Config {
             public_url: env("BRAIN_PUBLIC_URL").or(file.public_url).map(|url| url.parse()).transpose()?,
             tls,
             ca_file,
+            metrics_token: env("BRAIN_METRICS_TOKEN"),
             models,
             prompts: path("BRAIN_PROMPTS", file.prompts),
             prices: file.prices,

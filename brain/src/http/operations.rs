@@ -18,7 +18,6 @@ use super::{
     extract::{Id, Paging, Person, Query, Unscoped, bad_request},
 };
 use crate::{
-    config::env,
     error::Error,
     ids::ObjectId,
     link, metrics,
@@ -56,8 +55,8 @@ pub async fn accept_hand(State(brain): App, request: Request) -> Result<Response
 /// For an operator of the whole brain, or a scraper. The scraper's token is not in the database, which may be down.
 pub async fn metrics(State(brain): App, request: Request) -> Result<Response, Failure> {
     let (mut parts, _) = request.into_parts();
-    let given = bearer(&parts.headers);
-    if given.zip(env("BRAIN_METRICS_TOKEN")).is_none_or(|(given, own)| Sha256::digest(given) != Sha256::digest(own)) {
+    let tokens = bearer(&parts.headers).zip(brain.metrics_token.as_deref());
+    if tokens.is_none_or(|(given, own)| Sha256::digest(given) != Sha256::digest(own)) {
         Unscoped::from_request_parts(&mut parts, &brain).await?;
     }
     let text = metrics::render(&brain).await.map_err(|error| Error::Internal(error.into()))?;
