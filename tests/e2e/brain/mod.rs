@@ -9,6 +9,7 @@ mod keeping;
 mod overstep;
 mod placement;
 mod policy;
+mod remotes;
 mod stream;
 mod threads;
 mod waiting;

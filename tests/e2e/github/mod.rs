@@ -10,6 +10,7 @@ mod outbox;
 mod polling;
 mod pulls;
 mod reviews;
+mod urgency;
 
 use manyhands_tests::{
     SampleRepo, World,

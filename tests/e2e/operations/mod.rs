@@ -3,6 +3,7 @@
 mod campaign;
 mod database;
 mod deploy;
+mod in_transit;
 mod keeping;
 mod limits;
 mod moving;

@@ -7,7 +7,9 @@ mod eval;
 mod guides;
 mod mcp;
 mod models;
+mod refused_stop;
 mod subagents;
+mod verdict;
 
 use std::sync::Arc;
 
