@@ -97,7 +97,6 @@ CREATE TABLE decisions (
     is_arriving boolean NOT NULL DEFAULT false -- it has a row in `arrivals`, and so a flood of them costs the gate nothing
 );
 CREATE INDEX decisions_received ON decisions (space_id, trigger_id) WHERE outcome = 'received' AND NOT is_arriving;
-CREATE INDEX decisions_by_rule ON decisions (space_id, trigger_id) WHERE rules <> '{}';
 CREATE INDEX decisions_explicit ON decisions (space_id, trigger_id) WHERE class = 'explicit';
 
 CREATE TABLE tickets (
@@ -123,7 +122,9 @@ CREATE INDEX tickets_by_space ON tickets (space_id, id);
 CREATE INDEX tickets_open ON tickets (space_id, id) WHERE stage IN ('waiting_for_machine', 'working', 'asking', 'parked');
 CREATE INDEX tickets_unplaced ON tickets (told_of_wait, space_id) WHERE stage = 'waiting_for_machine';
 CREATE INDEX tickets_untold ON tickets (id) WHERE stage = 'working' AND NOT told_of_wait;
-CREATE INDEX tickets_choosy ON tickets (wanted_machine) WHERE wanted_machine IS NOT NULL;
+CREATE INDEX tickets_choosy ON tickets (wanted_machine)
+    WHERE wanted_machine IS NOT NULL AND stage IN ('waiting_for_machine', 'working', 'asking', 'parked');
+CREATE INDEX tickets_by_repo ON tickets (space_id, repo, id);
 CREATE INDEX tickets_to_remind ON tickets (remind_at) WHERE stage = 'asking';
 
 CREATE TABLE mandates (
@@ -246,7 +247,6 @@ CREATE TABLE posts (
 );
 CREATE INDEX posts_by_thread ON posts (thread_id, id);
 CREATE INDEX posts_by_ticket ON posts (ticket_id) WHERE ticket_id IS NOT NULL;
-CREATE INDEX posts_unsent ON posts (due_at) WHERE sent_at IS NULL;
 
 -- What has been spent or reserved: `tkt_12`, `2027-01-02` or `2027-01-02 ada`.
 CREATE TABLE ledgers (

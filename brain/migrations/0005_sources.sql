@@ -61,7 +61,6 @@ ALTER TABLE posts
     ADD error text,
     ADD failed_at timestamptz,
     ADD outside_id text; -- the service's name for it
-DROP INDEX posts_unsent;
 CREATE INDEX posts_unsent ON posts (due_at) WHERE sent_at IS NULL AND failed_at IS NULL;
 CREATE INDEX posts_failed ON posts (id) WHERE failed_at IS NOT NULL;
 
@@ -87,6 +86,7 @@ CREATE TABLE pulls (
     head text -- as the forge last had it
 );
 CREATE INDEX pulls_by_number ON pulls (source, repository, number);
+CREATE INDEX pulls_by_bare_number ON pulls (number);
 CREATE INDEX pulls_by_thread ON pulls (thread_id);
 
 -- How often CI, or a review bot, has set a ticket to work since a person last spoke to it.

@@ -87,7 +87,6 @@ CREATE INDEX tickets_to_look_at ON tickets (space_id, coalesce(person, ''), (sta
 
 CREATE INDEX tickets_by_word ON documents USING gin (words) WHERE kind = 'ticket';
 CREATE INDEX triggers_by_token ON triggers (space_id, account, id) WHERE sender IN ('operator', 'member');
-DROP INDEX decisions_by_rule;
 CREATE INDEX decisions_by_space ON decisions (space_id, trigger_id);
 CREATE INDEX decisions_by_outcome ON decisions (space_id, outcome, trigger_id);
 CREATE INDEX decisions_unlabelled ON decisions (space_id, trigger_id) WHERE outcome = 'would_accept' AND is_right IS NULL;

@@ -109,17 +109,21 @@ async fn prune_some(brain: &Brain, session: &Aged, cutoff: Time) -> Result<bool>
 async fn payloads(brain: &Brain, cutoff: Time) -> Result<()> {
     let spaces = spaces::list(&mut *brain.db.conn().await?).await?;
     for space in spaces {
-        let mut after = 0;
+        let mut next = Some(0);
+        while let Some(after) = next {
+            let mut tx = brain.begin(space.id).await?;
+            next = retention::prune_triggers(&mut tx, space.id, after, cutoff, BATCH, PRUNED).await?;
+            tx.commit().await?;
+            sleep(BREATH).await;
+        }
         loop {
             let mut tx = brain.begin(space.id).await?;
-            let last = retention::prune_triggers(&mut tx, space.id, after, cutoff, BATCH, PRUNED).await?;
             let copies = retention::delete_checkpoints(&mut tx, space.id, cutoff, BATCH / 10).await?
                 + retention::prune_diffs(&mut tx, space.id, cutoff, BATCH, PRUNED_PATCH).await?;
             tx.commit().await?;
-            if last.is_none() && copies == 0 {
+            if copies == 0 {
                 break;
             }
-            after = last.unwrap_or(after);
             sleep(BREATH).await;
         }
     }

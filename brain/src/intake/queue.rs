@@ -12,6 +12,7 @@ use crate::{
     store::{
         Db,
         intake::{self, Row, Stored},
+        is_undone,
     },
 };
 
@@ -96,9 +97,4 @@ async fn write(db: Db, batch: Vec<Waiter>) {
     for (_, done) in batch {
         done.send(stored.next().flatten()).ok();
     }
-}
-
-fn is_undone(error: &sqlx::Error) -> bool {
-    !crate::store::is_outage(error)
-        || error.as_database_error().and_then(|it| it.code()).is_some_and(|it| it == "40P01")
 }

@@ -18,9 +18,12 @@ pub async fn due(conn: &mut Conn, source: &str) -> Result<Vec<Arrival>> {
     query_as!(
         Arrival,
         r#"SELECT a.trigger_id AS "trigger!: _", a.thread_id AS "thread!: _", details AS "details!", attempts AS "attempts!"
-           FROM ((SELECT first.* FROM (SELECT thread_id FROM arrivals WHERE is_urgent ORDER BY trigger_id LIMIT 8) urgent,
+           FROM ((SELECT first.* FROM (SELECT * FROM arrivals WHERE is_urgent ORDER BY trigger_id OFFSET 0) urgent,
                       LATERAL (SELECT * FROM arrivals WHERE thread_id = urgent.thread_id ORDER BY thread_id, trigger_id LIMIT 1) first
-                  WHERE source = $1 AND retry_at <= clock())
+                  WHERE first.source = $1 AND first.retry_at <= clock() AND urgent.trigger_id = (
+                      SELECT trigger_id FROM arrivals WHERE thread_id = urgent.thread_id AND is_urgent
+                      ORDER BY thread_id, trigger_id LIMIT 1)
+                  LIMIT 8)
                  UNION ALL
                  (SELECT * FROM (SELECT * FROM arrivals ORDER BY trigger_id OFFSET 0) oldest
                   WHERE source = $1 AND retry_at <= clock() AND trigger_id = (

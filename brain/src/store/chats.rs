@@ -87,7 +87,11 @@ pub async fn standing(conn: &mut Conn, source: &str, thread_key: &str) -> Result
 
 /// The part before the `/` of each of a source's thread keys.
 pub async fn rooms(conn: &mut Conn, source: &str) -> Result<Vec<String>> {
-    query_scalar!(r#"SELECT DISTINCT split_part(key, '/', 1) AS "room!" FROM threads WHERE source = $1"#, source)
+    query_scalar!(
+        r#"SELECT DISTINCT split_part(key, '/', 1) AS "room!" FROM threads
+           WHERE space_id IN (SELECT id FROM spaces) AND source = $1"#,
+        source
+    )
         .fetch_all(conn)
         .await
 }

@@ -195,3 +195,8 @@ pub fn is_outage(error: &sqlx::Error) -> bool {
         other => matches!(other, Io(_) | Tls(_) | Protocol(_) | PoolTimedOut | PoolClosed),
     }
 }
+
+/// Whether a statement is known to have had no effect, though the database is there: a bad row, or a deadlock.
+pub fn is_undone(error: &sqlx::Error) -> bool {
+    !is_outage(error) || error.as_database_error().and_then(|it| it.code()).is_some_and(|it| it == "40P01")
+}

@@ -56,7 +56,7 @@ pub async fn search(
                               SELECT t.id FROM triggers t JOIN subscriptions s USING (thread_id) WHERE s.ticket_id = $3))
                           AND $3 IS NOT NULL ORDER BY id DESC LIMIT 500)
                UNION ALL (SELECT * FROM matching WHERE kind = 'ticket' AND id IN (
-                              SELECT t.id FROM tickets t JOIN tickets own USING (repo) WHERE own.id = $3)
+                              SELECT t.id FROM tickets t JOIN tickets own USING (space_id, repo) WHERE own.id = $3)
                           AND $3 IS NOT NULL ORDER BY id DESC LIMIT 500)) found
            ORDER BY ts_rank(words, to_tsquery('english', $2)) * CASE kind WHEN 'trigger' THEN 1 ELSE 2 END DESC, id DESC
            LIMIT $4"#,

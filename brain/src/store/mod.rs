@@ -43,7 +43,7 @@ pub mod usage;
 pub mod vitals;
 pub mod watches;
 
-pub use db::{Db, is_outage};
+pub use db::{Db, is_outage, is_undone};
 pub use pool::Transaction;
 
 pub type Conn = sqlx::PgConnection;
@@ -53,7 +53,7 @@ pub async fn now(conn: &mut Conn) -> sqlx::Result<Time> {
     sqlx::query_scalar!(r#"SELECT clock() AS "now!""#).fetch_one(conn).await
 }
 
-/// A costly query takes the array through a subquery. Postgres would otherwise see its length, and plan anew each time.
+/// For an array parameter. A costly query takes it through a subquery, or Postgres would plan anew for each length.
 fn numbers<T: Copy + Into<i64>>(ids: &[T]) -> Vec<i64> {
     ids.iter().map(|&id| id.into()).collect()
 }

@@ -65,7 +65,7 @@ pub async fn delete_entries(conn: &mut Conn, session: SessionId, cutoff: Time, l
 /// What a closed context of an ended ticket leaves beside its log: commands, orders, and the output of failed checks.
 pub async fn delete_leftovers(conn: &mut Conn, session: SessionId, ticket: TicketId) -> Result<()> {
     query!(
-        "WITH commands AS (DELETE FROM jobs WHERE ticket_id = $2 AND session_id = $1 AND NOT running),
+        "WITH commands AS (DELETE FROM jobs WHERE ticket_id = $2 AND coalesce(session_id, $1) = $1 AND NOT running),
          told AS (UPDATE subagents SET orders = '{}' WHERE session_id = $1 AND NOT working)
          DELETE FROM refutations WHERE ticket_id = $2 AND EXISTS (SELECT FROM sessions WHERE id = $1 AND role = 'worker')",
         session.0,
@@ -87,8 +87,8 @@ pub async fn prune_triggers(
     mark: &str,
 ) -> Result<Option<i64>> {
     query_scalar!(
-        "WITH batch AS (SELECT id, thread_id, created_at, text = $5 AS is_pruned FROM triggers
-                        WHERE space_id = $1 AND id > $2 ORDER BY id LIMIT $4),
+        "WITH batch AS (SELECT id, thread_id, created_at, text = $5 AS is_pruned FROM triggers WHERE id = ANY(ARRAY(
+                 SELECT trigger_id FROM decisions WHERE space_id = $1 AND trigger_id > $2 ORDER BY trigger_id LIMIT $4))),
          open AS (SELECT id, trigger_id FROM tickets
                   WHERE space_id = $1 AND stage IN ('waiting_for_machine', 'working', 'asking', 'parked')),
          old AS (

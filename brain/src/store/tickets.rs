@@ -243,7 +243,8 @@ pub async fn stranded(conn: &mut Conn) -> Result<Vec<Due>> {
            AND t.id = ANY(ARRAY(
                SELECT ticket_id FROM assignments WHERE machine_id = ANY(ARRAY(
                    SELECT id FROM machines WHERE state = 'revoked' UNION SELECT id FROM machines WHERE must_evict))
-               UNION SELECT id FROM tickets WHERE wanted_machine IS NOT NULL))
+               UNION SELECT id FROM tickets
+                     WHERE wanted_machine IS NOT NULL AND stage IN ('waiting_for_machine', 'working', 'asking', 'parked')))
            AND coalesce(a.machine_id, t.wanted_machine) IN (
                SELECT id FROM machines WHERE state = 'revoked' OR must_evict AND owner IS DISTINCT FROM t.person)
            AND NOT (t.stage = 'parked' AND t.parked_for = 'policy' AND t.person IS NOT NULL

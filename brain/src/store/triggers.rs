@@ -170,9 +170,9 @@ pub async fn latest_from_a_person(conn: &mut Conn, thread: ThreadId) -> Result<O
 /// The newest `limit` ids since a time, newest first.
 pub async fn since(conn: &mut Conn, space: SpaceId, time: Time, limit: i64) -> Result<Vec<TriggerId>> {
     query_scalar!(
-        r#"SELECT id AS "id!: TriggerId" FROM (
-               SELECT id, created_at FROM triggers WHERE space_id = $1 ORDER BY id DESC LIMIT $3) newest
-           WHERE created_at >= $2"#,
+        r#"SELECT id AS "id!: TriggerId" FROM triggers WHERE created_at >= $2 AND id = ANY(ARRAY(
+               SELECT trigger_id FROM decisions WHERE space_id = $1 ORDER BY trigger_id DESC LIMIT $3))
+           ORDER BY id DESC"#,
         space.0,
         time,
         limit
