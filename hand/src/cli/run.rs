@@ -1,6 +1,10 @@
 //! `hand run`
 
-use std::{fs::TryLockError, io::IsTerminal, time::Duration};
+use std::{
+    fs::{File, TryLockError},
+    io::IsTerminal,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
 use tokio::{
@@ -29,18 +33,7 @@ pub async fn run(home: Home) -> Result<()> {
 
     Enrollment::require(&home)?;
     link::key(&home)?;
-    let lock = home.lock_file("daemon")?;
-    // A program that a killed daemon was starting shares its lock until that program has loaded.
-    let give_up_at = Instant::now() + LOCK_PATIENCE;
-    while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < give_up_at {
-        sleep(LOCK_PATIENCE / 100).await;
-    }
-    match lock.try_lock() {
-        Err(TryLockError::WouldBlock) => {
-            bail!("another `hand run` already uses {}. `hand status` shows it", home.path().display())
-        }
-        locked => locked.context("cannot lock the state folder")?,
-    }
+    let _lock = lock(&home).await?;
 
     let daemon = Daemon::start(home).await?;
     spawn_local(control::serve(daemon.clone(), control::listen(&daemon.home)?));
@@ -53,4 +46,18 @@ pub async fn run(home: Home) -> Result<()> {
     link::leave(&daemon, link).await;
     daemon.shut_down().await;
     Ok(())
+}
+
+/// A program that a killed daemon was starting shares its lock until that program has loaded, so this waits a moment.
+async fn lock(home: &Home) -> Result<File> {
+    let (file, give_up_at) = (home.lock_file("daemon")?, Instant::now() + LOCK_PATIENCE);
+    loop {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) if Instant::now() < give_up_at => sleep(LOCK_PATIENCE / 100).await,
+            Err(TryLockError::WouldBlock) => {
+                bail!("another `hand run` already uses {}. `hand status` shows it", home.path().display())
+            }
+            locked => return locked.map(|()| file).context("cannot lock the state folder"),
+        }
+    }
 }
