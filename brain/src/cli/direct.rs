@@ -96,7 +96,11 @@ pub fn database_url() -> anyhow::Result<String> {
 }
 
 pub async fn token(action: Token) -> anyhow::Result<()> {
-    let mut conn = Db::open(&database_url()?).await?.conn().await?;
+    let db = Db::open_as_is(&database_url()?).await?;
+    // The first token may be made before the first replica starts.
+    db.set_up_if_empty().await?;
+    db.require_schema().await?;
+    let mut conn = db.conn().await?;
     print(&match action {
         Token::Create { name, role, space } => tokens::create(&mut conn, &name, role, space.as_deref()).await?,
         Token::List { json: true } => format!("{:#}", json!({"tokens": store::tokens::list(&mut conn).await?})),

@@ -38,8 +38,7 @@ fn check(name: impl Into<String>, result: Result<String, impl Display>) -> Check
 }
 
 pub async fn run(doctor: Doctor) -> anyhow::Result<ExitCode> {
-    let db = async { tokio::time::timeout(DEADLINE, Db::open(&database_url()?)).await.context("it does not answer")? };
-    let db = db.await.map_err(|error| format!("{error:#}. Check that Postgres runs there, or start `brain up`"));
+    let db = try_database().await;
     let mut checks = vec![check("database", db.as_ref().map(|_| "it answers, and its schema is up to date".into()))];
     match Config::load(doctor.config.as_deref()) {
         Ok(config) => {
@@ -59,6 +58,14 @@ pub async fn run(doctor: Doctor) -> anyhow::Result<ExitCode> {
         print(&Vec::from_iter(checks.iter().map(line)).join("\n"));
     }
     Ok(if checks.iter().all(|check| check.ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn try_database() -> Result<Db, String> {
+    let db =
+        async { tokio::time::timeout(DEADLINE, Db::open_as_is(&database_url()?)).await.context("it does not answer")? };
+    let db = db.await.map_err(|error| format!("{error:#}. Check that Postgres runs there, or start `brain up`"))?;
+    db.require_schema().await.map_err(|error| format!("{error:#}"))?;
+    Ok(db)
 }
 
 /// This is one small request, which the provider charges for.

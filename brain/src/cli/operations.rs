@@ -76,12 +76,15 @@ fn incident_lines(answer: &Value) -> String {
     items(&answer["incidents"]).iter().map(incident).collect()
 }
 
-/// With DATABASE_URL and no BRAIN_URL it reads the database itself, and so works with every replica down.
+/// With DATABASE_URL and no brain to ask, it reads the database itself, and so works with every replica down.
 pub async fn why(id: ObjectId, options: Options) -> anyhow::Result<()> {
     let as_json = options.json;
     let answer = match (env("BRAIN_URL"), env("DATABASE_URL")) {
         (None, Some(url)) if Client::connect(options.clone()).is_err() => {
-            json!(watchdog::why::why(&mut *Db::open(&url).await?.snapshot().await?, &Viewer::Operator, id).await?)
+            let db = Db::open_as_is(&url).await?;
+            db.require_schema().await?;
+            let mut snapshot = db.snapshot().await?;
+            json!(watchdog::why::why(&mut snapshot, &Viewer::Operator, id).await?)
         }
         _ => Client::connect(options)?.get(&format!("why/{id}")).await?,
     };

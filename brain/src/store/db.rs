@@ -8,10 +8,10 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use sqlx::{
     ConnectOptions, Connection, PgPool,
-    migrate::MigrateError,
+    migrate::{AppliedMigration, Migrate, MigrateError, Migrator},
     postgres::{PgConnectOptions, PgListener, PgPoolOptions},
 };
 use tokio::sync::Notify;
@@ -68,19 +68,37 @@ fn options(variable: &str, url: &str) -> anyhow::Result<PgConnectOptions> {
     Ok(options.application_name("manyhands").extra_float_digits(None).disable_statement_logging())
 }
 
+fn direct_options() -> anyhow::Result<Option<PgConnectOptions>> {
+    env("DATABASE_DIRECT_URL").map(|url| options("DATABASE_DIRECT_URL", &url)).transpose()
+}
+
+#[derive(PartialEq)]
+enum Schema {
+    Migrate,
+    Leave,
+}
+
 impl Db {
     /// Connects to DATABASE_URL and brings the schema up to date.
     pub async fn open(url: &str) -> anyhow::Result<Self> {
-        let direct = env("DATABASE_DIRECT_URL").map(|url| options("DATABASE_DIRECT_URL", &url)).transpose()?;
-        Self::connect(options("DATABASE_URL", url)?, direct).await
+        Self::connect(options("DATABASE_URL", url)?, direct_options()?, Schema::Migrate).await
     }
 
     /// The same for a Postgres that this program has started, of which the environment knows nothing.
     pub async fn open_private(url: &str) -> anyhow::Result<Self> {
-        Self::connect(options("the private database's URL", url)?, None).await
+        Self::connect(options("the private database's URL", url)?, None, Schema::Migrate).await
     }
 
-    async fn connect(options: PgConnectOptions, direct: Option<PgConnectOptions>) -> anyhow::Result<Self> {
+    /// For a command that may be newer than the replicas, which could not restart after it had migrated.
+    pub async fn open_as_is(url: &str) -> anyhow::Result<Self> {
+        Self::connect(options("DATABASE_URL", url)?, direct_options()?, Schema::Leave).await
+    }
+
+    async fn connect(
+        options: PgConnectOptions,
+        direct: Option<PgConnectOptions>,
+        schema: Schema,
+    ) -> anyhow::Result<Self> {
         let mut conn = options.connect().await.context("cannot connect to the database at DATABASE_URL")?;
         let db = Self(Arc::new(Shared {
             direct: direct.unwrap_or(options.clone()),
@@ -92,9 +110,43 @@ impl Db {
         check(&mut conn).await?;
         // A pooler that mixes up prepared statements shows it on the second connection at the latest.
         check(&mut *db.conn().await?).await?;
-        migrate(&mut conn).await?;
+        if schema == Schema::Migrate {
+            migrate(&mut conn).await?;
+        }
         conn.close().await?;
         Ok(db)
+    }
+
+    pub async fn set_up_if_empty(&self) -> anyhow::Result<()> {
+        let mut conn = self.conn().await?;
+        if applied_migrations(&mut conn).await?.is_empty() {
+            migrate(&mut conn).await?;
+        }
+        Ok(())
+    }
+
+    /// Fails unless the schema is the one that this program's statements were written for.
+    pub async fn require_schema(&self) -> anyhow::Result<()> {
+        let applied = applied_migrations(&mut *self.conn().await?).await?;
+        ensure!(!applied.is_empty(), "the database has no schema yet: start `brain serve`, which makes it");
+        let known = migrator();
+        if let Some(unknown) = applied.iter().find(|it| !known.version_exists(it.version)) {
+            return Err(written_by_a_newer_brain(unknown.version));
+        }
+        for ours in known.iter() {
+            let version = ours.version;
+            let Some(theirs) = applied.iter().find(|it| it.version == version) else {
+                bail!(
+                    "the database is behind this brain (it lacks schema {version}): use the `brain` that the replicas \
+                     run, or upgrade them first"
+                );
+            };
+            ensure!(
+                theirs.checksum == ours.checksum,
+                "the database's schema {version} differs from this brain's: use the `brain` that the replicas run"
+            );
+        }
+        Ok(())
     }
 
     pub async fn conn(&self) -> sqlx::Result<Lent> {
@@ -169,16 +221,32 @@ async fn check(conn: &mut Conn) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn migrator() -> Migrator {
+    sqlx::migrate!()
+}
+
+fn written_by_a_newer_brain(version: i64) -> anyhow::Error {
+    anyhow!("a newer brain wrote this database (schema {version}): upgrade this one")
+}
+
+async fn applied_migrations(conn: &mut Conn) -> anyhow::Result<Vec<AppliedMigration>> {
+    const NO_SUCH_TABLE: &str = "42P01";
+    match conn.list_applied_migrations("_sqlx_migrations").await {
+        Err(MigrateError::Execute(sqlx::Error::Database(error))) if error.code().as_deref() == Some(NO_SUCH_TABLE) => {
+            Ok(Vec::new())
+        }
+        listed => listed.context("cannot read the version of the database's schema"),
+    }
+}
+
 /// In one transaction, because behind a pooler a session's lock would stay with whichever connection took it.
 async fn migrate(conn: &mut Conn) -> anyhow::Result<()> {
     let mut tx = conn.begin().await?;
     let start = "SET LOCAL client_min_messages = warning; SET LOCAL idle_in_transaction_session_timeout = '30s';
                  SELECT pg_advisory_xact_lock(hashtext('manyhands migrations'))";
     sqlx::raw_sql(start).execute(&mut *tx).await?;
-    match sqlx::migrate!().set_locking(false).run_direct(None, &mut *tx, false).await {
-        Err(MigrateError::VersionMissing(version)) => {
-            bail!("a newer brain wrote this database (schema {version}): upgrade this one")
-        }
+    match migrator().set_locking(false).run_direct(None, &mut *tx, false).await {
+        Err(MigrateError::VersionMissing(version)) => return Err(written_by_a_newer_brain(version)),
         result => result.context("cannot migrate the database")?,
     }
     Ok(tx.commit().await?)

@@ -10,6 +10,7 @@ mod moving;
 mod provider;
 mod releases;
 mod replicas;
+mod schema;
 mod watchdog;
 
 use manyhands_tests::{World, until};
