@@ -1,16 +1,22 @@
 //! The Policy: who may ask, which unasked work is wanted, and how much may be spent and said.
 
 pub mod apply;
+mod limits;
+mod people;
 pub mod replay;
+mod rule;
 mod values;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::HashSet, ops::Range, time::Duration};
 
-use serde::{Deserialize, Serialize};
-use toml::Spanned;
+pub use limits::{Attention, Budgets, PullRequests};
+pub use people::{Access, Person, Strangers};
+use people::{Bot, Teammates};
+pub use rule::Rule;
+use serde::Deserialize;
 pub use values::{Budget, Lower, Name, Paths, Scope, Source, Zone, split_source};
 
-use crate::settings::{self, duration, word};
+use crate::settings::{self, word};
 
 pub const MAX_BYTES: usize = 256 << 10;
 
@@ -48,160 +54,6 @@ pub enum Mode {
     Auto,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Strangers {
-    #[default]
-    Ignored,
-    Inferred,
-}
-
-/// Whether those whom a source counts among the team are listed without an entry of their own.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Teammates {
-    #[default]
-    Listed,
-    Strangers,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Access {
-    None,
-    ReadOnly,
-    Propose,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Person {
-    name: Spanned<Name>,
-    #[serde(default)]
-    accounts: BTreeMap<Source, Spanned<Lower>>,
-    #[serde(default = "propose", deserialize_with = "word")]
-    pub access: Access,
-    repos: Option<Vec<Lower>>,
-    pub email: Option<Lower>,
-    pub timezone: Option<Zone>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Bot {
-    source: Source,
-    account: Lower,
-}
-
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Rule {
-    name: Spanned<Name>,
-    pub source: Source,
-    /// Thread keys.
-    pub scope: Scope,
-    /// Every kind of event, if empty.
-    #[serde(default)]
-    pub events: Vec<Lower>,
-    /// Who can authorize: `people`, `bots`, `anyone`, or a person's or account's name.
-    #[serde(default = "people_and_bots")]
-    pub from: Vec<Lower>,
-    /// What qualifies, for the Assessor.
-    pub when: String,
-    pub repo: Option<Lower>,
-    #[serde(default = "read_only", deserialize_with = "word")]
-    pub access: Access,
-    #[serde(default)]
-    pub paths: Paths,
-    pub max_diff_lines: Option<u32>,
-    /// When the Worker must ask a person.
-    pub escalate: Option<String>,
-    /// The key of the thread that gets results, if not the trigger's own. `slack:C0123` names one of another source.
-    pub report_to: Option<String>,
-    #[serde(default)]
-    pub quiet: bool,
-    /// Whether a delivery needs a reproduction that fails without the fix. Unless stated, a quiet one does.
-    pub reproduce: Option<bool>,
-    /// The name in brain.toml of the model for its Workers.
-    pub model: Option<String>,
-    #[serde(default)]
-    pub budget: Budget,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Budgets {
-    pub ticket: Budget,
-    pub person_per_day: Budget,
-    pub day: Budget,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Attention {
-    pub words: std::num::NonZeroU16,
-    pub replies_per_hour: std::num::NonZeroU16,
-    #[serde(deserialize_with = "duration")]
-    pub remind_after: Duration,
-    /// The first line of every write-up.
-    pub preface: String,
-}
-
-impl Default for Attention {
-    fn default() -> Self {
-        let count = |number: u16| number.try_into().expect("not zero");
-        Self {
-            words: count(100),
-            replies_per_hour: count(30),
-            remind_after: Duration::from_secs(4 * 3600),
-            preface: "Written by Manyhands, an automated agent.".into(),
-        }
-    }
-}
-
-/// How often a ticket goes to work again for something other than a person, until one next speaks to it.
-#[derive(Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct PullRequests {
-    pub ci_attempts: u8,
-    pub bot_rounds: u8,
-}
-
-impl Default for PullRequests {
-    fn default() -> Self {
-        Self { ci_attempts: 3, bot_rounds: 3 }
-    }
-}
-
-fn propose() -> Access {
-    Access::Propose
-}
-
-fn read_only() -> Access {
-    Access::ReadOnly
-}
-
-fn people_and_bots() -> Vec<Lower> {
-    vec![Lower::of("people"), Lower::of("bots")]
-}
-
-impl Person {
-    /// Each source, with the account there.
-    pub fn accounts(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.accounts.iter().map(|(source, account)| (&**source, &**account.get_ref()))
-    }
-
-    pub fn name(&self) -> &str {
-        self.name.get_ref()
-    }
-}
-
-impl Rule {
-    pub fn name(&self) -> &str {
-        self.name.get_ref()
-    }
-}
-
 impl Policy {
     pub fn parse(source: &str) -> Result<Self, String> {
         if source.len() > MAX_BYTES {
@@ -213,14 +65,14 @@ impl Policy {
     }
 
     /// What no single value shows to be wrong.
-    fn check(&self) -> Result<(), (std::ops::Range<usize>, String)> {
+    fn check(&self) -> Result<(), (Range<usize>, String)> {
         let people = self.people.iter().map(|person| (person.name.span(), format!("the person `{}`", person.name())));
         let rules = self.rules.iter().map(|rule| (rule.name.span(), format!("the rule `{}`", rule.name())));
         let accounts =
             self.people.iter().flat_map(|person| &person.accounts).map(|(source, account)| {
                 (account.span(), format!("the {} account `{}`", &**source, &**account.get_ref()))
             });
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         if let Some((span, what)) = people.chain(rules).chain(accounts).find(|(_, what)| !seen.insert(what.clone())) {
             return Err((span, format!("{what} is listed twice")));
         }
@@ -243,51 +95,8 @@ impl Policy {
         Ok(())
     }
 
-    pub fn people(&self) -> impl Iterator<Item = &Person> {
-        self.people.iter()
-    }
-
-    pub fn person(&self, name: &str) -> Option<&Person> {
-        self.people.iter().find(|person| person.name() == name)
-    }
-
-    pub fn person_with(&self, source: &str, account: &str) -> Option<&Person> {
-        self.people.iter().find(|person| person.accounts.get(source).is_some_and(|own| own.get_ref().is(account)))
-    }
-
-    /// The person behind a token. Its name is theirs, unless it is listed as somebody's account.
-    pub fn token_holder<'a>(&'a self, token_name: &'a str) -> &'a str {
-        self.person_with(crate::intake::API, token_name).map_or(token_name, Person::name)
-    }
-
-    /// The name of a teammate who has no entry. It holds the source, so that nobody becomes a person of the Policy, or
-    /// a machine's owner, by taking their name on a service.
-    pub fn teammate(&self, source: &str, account: &str) -> Option<String> {
-        (self.teammates == Teammates::Listed).then(|| format!("{}@{source}", account.to_lowercase()))
-    }
-
-    /// How a source names a person.
-    pub fn account_of<'a>(&'a self, person: &'a str, source: &str) -> Option<&'a str> {
-        let listed = self.person(person).and_then(|person| person.accounts.get(source));
-        listed.map(|account| &**account.get_ref()).or_else(|| person.strip_suffix(source)?.strip_suffix('@'))
-    }
-
-    pub fn lists_bot(&self, source: &str, account: &str) -> bool {
-        self.bots.iter().any(|bot| &*bot.source == source && bot.account.is(account))
-    }
-
     pub fn rule(&self, name: &str) -> Option<&Rule> {
         self.rules.iter().find(|rule| rule.name().eq_ignore_ascii_case(name.trim()))
-    }
-
-    pub fn access_of(&self, person: &str) -> Access {
-        self.person(person).map_or(Access::Propose, |person| person.access)
-    }
-
-    /// Whether the space, and the person if there is one, may use a repository.
-    pub fn permits(&self, person: Option<&str>, repo: &str) -> bool {
-        let own = person.and_then(|name| self.person(name)).and_then(|person| person.repos.as_ref());
-        [self.repos.as_ref(), own].into_iter().flatten().all(|list| list.iter().any(|listed| listed.is(repo)))
     }
 
     /// The first thing that all spaces share, and that this Policy claims and `old` does not. An account counts, since
