@@ -35,14 +35,12 @@ pub struct Client {
 
 impl Client {
     pub fn connect(options: Options) -> anyhow::Result<Self> {
-        let local =
-            |name: &str| Some(std::fs::read_to_string(local::data_dir().ok()?.join(name)).ok()?.trim().to_owned());
-        let url = env("BRAIN_URL").or_else(|| local("url"));
+        let url = env("BRAIN_URL").or_else(|| local::read_latest("url"));
         let url: BrainUrl =
             url.context("no brain was found: run `brain up`, or set BRAIN_URL and BRAIN_TOKEN")?.parse()?;
         // The local operator's token goes to the local brain only.
-        let is_local = local("url").is_some_and(|local| local.parse().as_ref() == Ok(&url));
-        let token = env("BRAIN_TOKEN").or_else(|| local("token").filter(|_| is_local));
+        let is_local = local::read_latest("url").is_some_and(|local| local.parse().as_ref() == Ok(&url));
+        let token = env("BRAIN_TOKEN").or_else(|| local::read_latest("token").filter(|_| is_local));
         let token = token.context("set BRAIN_TOKEN; an operator makes one with `brain token create`")?;
         let http = net::client(url.url(), env("BRAIN_CA_FILE").as_deref().map(Path::new))?;
         Ok(Self { http, url, token, space: options.space, json: options.json, patience: Duration::from_secs(60) })
@@ -85,17 +83,20 @@ impl Client {
 }
 
 pub fn show(as_json: bool, answer: &Value, for_people: impl FnOnce(&Value) -> String) {
-    if as_json { print_raw(&json_text(answer)) } else { print(&for_people(answer)) }
+    if as_json { print_json(answer) } else { print(&for_people(answer)) }
 }
 
 pub fn print(text: &str) {
     print_raw(inert(text).trim_end());
 }
 
-/// JSON escapes only the first 32 control characters, and terminals obey some of the others.
-fn json_text(value: &Value) -> String {
-    let escaped = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
-    format!("{value:#}").chars().map(escaped).collect()
+/// JSON escapes only the first 32 control characters. The others that steer a terminal are escaped too, and not lost.
+pub fn print_json(value: &Value) {
+    let escaped = |c: char| {
+        let text = c.to_string();
+        if inert(&text) == text { text } else { format!("\\u{:04x}", u32::from(c)) }
+    };
+    print_raw(&String::from_iter(format!("{value:#}").chars().map(escaped)));
 }
 
 /// A reader that has gone, such as `head`, is no error.

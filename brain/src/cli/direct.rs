@@ -6,13 +6,17 @@ use anyhow::{Context, ensure};
 use clap::Subcommand;
 use serde_json::json;
 
-use super::{client::print, layout::table};
+use super::{
+    client::{print, print_json},
+    layout::table,
+};
 use crate::{
     config::{Config, env},
     ids, local,
     serve::{Server, interrupted},
     states::TokenRole,
     store::{self, Db},
+    text::counted,
     tokens,
 };
 
@@ -91,8 +95,7 @@ pub enum Token {
 
 /// DATABASE_URL, or that of a local `brain up`.
 pub fn database_url() -> anyhow::Result<String> {
-    let local = || std::fs::read_to_string(local::data_dir().ok()?.join("database-url")).ok();
-    env("DATABASE_URL").or_else(local).context(NO_DATABASE)
+    env("DATABASE_URL").or_else(|| local::read_latest("database-url")).context(NO_DATABASE)
 }
 
 pub async fn token(action: Token) -> anyhow::Result<()> {
@@ -101,21 +104,21 @@ pub async fn token(action: Token) -> anyhow::Result<()> {
     db.set_up_if_empty().await?;
     db.require_schema().await?;
     let mut conn = db.conn().await?;
-    print(&match action {
-        Token::Create { name, role, space } => tokens::create(&mut conn, &name, role, space.as_deref()).await?,
-        Token::List { json: true } => format!("{:#}", json!({"tokens": store::tokens::list(&mut conn).await?})),
+    match action {
+        Token::Create { name, role, space } => print(&tokens::create(&mut conn, &name, role, space.as_deref()).await?),
+        Token::List { json: true } => print_json(&json!({"tokens": store::tokens::list(&mut conn).await?})),
         Token::List { json: false } => {
             let columns = [("NAME", "/name"), ("ROLE", "/role"), ("SPACE", "/space"), ("CREATED", "/created_at")];
             let mut all = store::tokens::list(&mut conn).await?;
             all.iter_mut().filter(|token| token.unscoped).for_each(|token| token.space = "(all)".into());
-            table(&json!(all), &columns, "No tokens.")
+            print(&table(&json!(all), &columns, "No tokens."));
         }
         Token::Revoke { name } => {
             let name = ids::name(&name).map_err(anyhow::Error::msg)?;
             let count = tokens::revoke(&mut conn, &name).await?;
             ensure!(count > 0, "{name} holds no token; see `brain token list`");
-            format!("Revoked {count} token(s) of {name}.")
+            print(&format!("Revoked {} of {name}.", counted(count, "token")));
         }
-    });
+    }
     Ok(())
 }

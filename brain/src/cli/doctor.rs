@@ -5,7 +5,10 @@ use std::{fmt::Display, path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{Context, anyhow};
 use serde::Serialize;
 
-use super::{client::print, direct::database_url};
+use super::{
+    client::{print, print_json},
+    direct::database_url,
+};
 use crate::{
     config::Config,
     model::{Endpoint, Model},
@@ -52,7 +55,7 @@ pub async fn run(doctor: Doctor) -> anyhow::Result<ExitCode> {
         Err(error) => checks.push(check("settings", Err(error))),
     }
     if doctor.json {
-        print(&format!("{:#}", serde_json::json!({"checks": checks})));
+        print_json(&serde_json::json!({"checks": checks}));
     } else {
         let line = |it: &Check| format!("{}  {}: {}", if it.ok { "ok  " } else { "FAIL" }, it.name, it.detail);
         print(&Vec::from_iter(checks.iter().map(line)).join("\n"));

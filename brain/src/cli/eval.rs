@@ -9,7 +9,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{client::print, layout::table};
+use super::{
+    client::{print, print_json},
+    layout::table,
+};
 use crate::{
     config::Config,
     eval::{
@@ -85,7 +88,7 @@ pub async fn run(eval: Eval) -> Result<ExitCode> {
     let totals = Vec::from_iter(["routing", "work"].iter().filter_map(|kind| total(kind, &runs, &models)));
     let is_below = totals.iter().any(|total| total["percent"].as_f64() < Some(eval.min.into()));
     if eval.json {
-        print(&format!("{:#}", json!({"totals": totals, "runs": runs})));
+        print_json(&json!({"totals": totals, "runs": runs}));
     } else {
         let columns = [
             ("KIND", "/kind"),

@@ -17,8 +17,16 @@ const LATEST: &str = "latest-up";
 /// These name sockets that are gone once `brain up` has ended.
 const WHILE_RUNNING: [&str; 2] = ["url", "database-url"];
 
-/// The data folder of the most recent `brain up`, or else the default one.
-pub fn data_dir() -> Result<PathBuf> {
+/// A file in the data folder of the most recent `brain up`, or else in the default one.
+pub fn read_latest(name: &str) -> Option<String> {
+    read_line(&data_dir().ok()?.join(name))
+}
+
+fn read_line(file: &Path) -> Option<String> {
+    Some(fs::read_to_string(file).ok()?.trim().into())
+}
+
+fn data_dir() -> Result<PathBuf> {
     let state = state_dir()?;
     let latest = fs::read(state.join(LATEST)).map(|path| PathBuf::from(std::ffi::OsStr::from_bytes(&path)));
     Ok(latest.ok().filter(|folder| folder.is_dir()).unwrap_or_else(|| state.join(DEFAULT)))
@@ -57,14 +65,14 @@ impl DataFolder {
     }
 
     pub fn read(&self, name: &str) -> Option<String> {
-        Some(fs::read_to_string(self.path.join(name)).ok()?.trim().into())
+        read_line(&self.path.join(name))
     }
 
     pub fn write(&self, name: &str, line: &str) -> Result<()> {
         replace(&self.path, name, format!("{line}\n").as_bytes())
     }
 
-    /// Makes this the folder that [`data_dir`] returns.
+    /// Makes this the folder that [`read_latest`] looks in.
     pub fn mark_latest(&self) -> Result<()> {
         let state = state_dir()?;
         make_private(&state).with_context(|| format!("cannot make {}", state.display()))?;

@@ -7,7 +7,7 @@ mod postgres;
 mod programs;
 mod tether;
 
-pub use folder::{DataFolder, data_dir};
+pub use folder::{DataFolder, read_latest};
 pub use hand::LocalHand;
 pub use postgres::Postgres;
 pub use programs::as_typed;
