@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{
     client::{Client, Options, Unreachable, print},
-    layout::{items, plain},
+    layout::{items, plain, shell_word},
 };
 use crate::{
     ids::ObjectId,
@@ -88,11 +88,6 @@ async fn thread_key(client: &Client, named: String) -> anyhow::Result<String> {
     let source = plain(&thread["source"]);
     ensure!(source == intake::API, "{id} is on {source}: write there, or name the ticket in a new message");
     Ok(thread["key"].as_str().context("the thread has no key")?.into())
-}
-
-pub fn shell_word(text: &str) -> String {
-    let is_bare = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
-    if is_bare { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 /// Notices go to standard error as they come. The spinner shows only on a terminal.

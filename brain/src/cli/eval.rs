@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{
     client::{print, print_json},
     layout::table,
+    read_file,
 };
 use crate::{
     config::Config,
@@ -108,7 +109,7 @@ pub async fn run(eval: Eval) -> Result<ExitCode> {
 impl Eval {
     fn cases(&self) -> Result<Cases> {
         let read = |path: &PathBuf| {
-            let source = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let source = read_file(path)?;
             Cases::parse(&source, path.parent().unwrap_or(path)).with_context(|| path.display().to_string())
         };
         let starter = STARTER.iter().filter(|_| self.files.is_empty()).map(|(_, it)| Cases::parse(it, Path::new("")));

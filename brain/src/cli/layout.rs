@@ -63,3 +63,9 @@ pub fn outline(object: &Value) -> String {
 pub fn more(answer: &Value) -> String {
     answer["before"].as_i64().map(|before| format!("\nFor older ones, add --before {before}")).unwrap_or_default()
 }
+
+/// Quoted, if a shell would not take it as it is.
+pub fn shell_word(text: &str) -> String {
+    let is_bare = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    if is_bare { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

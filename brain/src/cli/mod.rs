@@ -15,8 +15,12 @@ mod policy;
 mod up;
 mod work;
 
-use std::process::ExitCode;
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 use client::Options;
 
@@ -48,7 +52,7 @@ enum Command {
     Watchdog {
         /// The brain.toml to read [env: BRAIN_CONFIG]
         #[arg(long, value_name = "FILE")]
-        config: Option<std::path::PathBuf>,
+        config: Option<PathBuf>,
     },
     /// Ask for work, or answer a question
     Ask(ask::Ask),
@@ -222,4 +226,8 @@ impl Cli {
         }
         .map(|()| ExitCode::SUCCESS)
     }
+}
+
+fn read_file(file: &Path) -> anyhow::Result<String> {
+    std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
 }

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow};
 use clap::Subcommand;
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -10,6 +9,7 @@ use serde_json::{Value, json};
 use super::{
     client::{Client, Options},
     layout::{items, more, outline, plain, table},
+    read_file,
     work::Page,
 };
 use crate::ids;
@@ -136,7 +136,7 @@ pub async fn prompt(Prompt { reader, apply, options }: Prompt) -> anyhow::Result
         client.show(&client.get(&path).await?, |prompt| plain(&prompt["source"]));
         return Ok(());
     };
-    let source = std::fs::read_to_string(&file).with_context(|| anyhow!("cannot read {}", file.display()))?;
+    let source = read_file(&file)?;
     let applied = client.call(Method::PUT, &path, Some(json!({"source": source}))).await?;
     client.show(&applied, |applied| format!("Version {} is in force.", applied["version"]));
     Ok(())

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use clap::Subcommand;
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::{
     client::{Client, Options, print},
     layout::{items, more, plain, table},
+    read_file,
     work::Page,
 };
 use crate::{ids::TriggerId, money::Amount, policy::apply, settings, states::Disposition};
@@ -42,24 +43,24 @@ pub enum Policy {
 }
 
 fn read(file: &Path) -> anyhow::Result<String> {
-    let source = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let source = read_file(file)?;
     apply::parse(&source).map_err(|error| anyhow!("{}, {error}", file.display()))?;
     Ok(source)
 }
 
 pub async fn policy(action: Policy, options: Options) -> anyhow::Result<()> {
-    if let Policy::Check { file } = &action {
-        read(file)?;
-        print(&if options.json { json!({"valid": true}).to_string() } else { "The Policy is valid.".into() });
-        return Ok(());
-    }
-    let mut client = Client::connect(options)?;
     match action {
+        Policy::Check { file } => {
+            read(&file)?;
+            print(&if options.json { json!({"valid": true}).to_string() } else { "The Policy is valid.".into() });
+        }
         Policy::Show { version } => {
+            let client = Client::connect(options)?;
             let query = version.map(|version| format!("version={version}")).unwrap_or_default();
             client.show(&client.get(&format!("policy?{query}")).await?, |policy| plain(&policy["source"]));
         }
-        Policy::Apply { file } | Policy::Check { file } => {
+        Policy::Apply { file } => {
+            let client = Client::connect(options)?;
             client.show(&client.call(Method::PUT, "policy", Some(json!({"source": read(&file)?}))).await?, |applied| {
                 let parked = if items(&applied["parked"]).is_empty() {
                     String::new()
@@ -70,8 +71,10 @@ pub async fn policy(action: Policy, options: Options) -> anyhow::Result<()> {
             });
         }
         Policy::Try { file, since, max_calls } => {
+            let mut client = Client::connect(options)?;
             client.patience = Duration::from_secs(3600);
-            let trial = json!({"source": read(&file)?, "since": format!("{}s", since.as_secs().max(1)), "max_calls": max_calls});
+            let since = format!("{}s", since.as_secs().max(1));
+            let trial = json!({"source": read(&file)?, "since": since, "max_calls": max_calls});
             client.show(&client.call(Method::POST, "policy/try", Some(trial)).await?, trial_report);
         }
     }

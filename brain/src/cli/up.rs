@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use manyhands_protocol::address::BrainUrl;
 use tokio::sync::oneshot;
 
-use super::{ask::shell_word, client::print, direct::Serve};
+use super::{client::print, direct::Serve, layout::shell_word};
 use crate::{
     config::{Config, NoModel, env},
     enrollment,

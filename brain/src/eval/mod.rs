@@ -100,7 +100,9 @@ pub async fn run(
         };
         tokio::select! {
             runs = all => runs,
-            ended = server.run(interrupted, std::time::Duration::ZERO) => ended.and(Err(anyhow!("interrupted, so there is no score"))),
+            ended = server.run(interrupted, Duration::ZERO) => {
+                ended.and(Err(anyhow!("interrupted, so there is no score")))
+            }
         }
     };
     let runs = measuring.await;

@@ -77,7 +77,8 @@ impl LocalHand {
 
     async fn run(&self, args: &[&OsStr]) -> Result<String> {
         let mut command = self.prepare(Command::new(&self.program));
-        let output = command.args(args).stdin(Stdio::null()).kill_on_drop(true).output().await?;
+        let output = command.args(args).stdin(Stdio::null()).kill_on_drop(true).output().await;
+        let output = output.with_context(|| format!("cannot run {}", self.program.display()))?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
