@@ -92,11 +92,11 @@ fn spells(entry: &toml_edit::Value, host: &HostRule) -> bool {
 }
 
 fn list(policy: &Policy, only: Option<&str>) {
-    policy.allow.iter().for_each(|host| println!("{host}\tevery repository"));
+    policy.allow.iter().for_each(|host| say!("{host}\tevery repository"));
     for (name, repo) in policy.repos.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)) {
-        repo.allow.iter().for_each(|host| println!("{host}\t{name}"));
+        repo.allow.iter().for_each(|host| say!("{host}\t{name}"));
         for (variable, secret) in &repo.secrets {
-            secret.hosts.iter().for_each(|host| println!("{host}\t{name}, with ${variable}"));
+            secret.hosts.iter().for_each(|host| say!("{host}\t{name}, with ${variable}"));
         }
     }
 }

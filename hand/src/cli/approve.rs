@@ -24,7 +24,9 @@ pub async fn run(home: Home, args: Args) -> Result<()> {
     let waiting =
         record.awaiting.as_ref().with_context(|| format!("nothing of {} waits for approval", record.ticket_name()))?;
     let Some(commit) = args.commit else {
-        println!("{}", super::printable(&fs::read_to_string(approval::diff_file(&home.workspace(id)))?));
+        let file = approval::diff_file(&home.workspace(id));
+        let diff = fs::read(&file).with_context(|| format!("cannot read the change in {}", file.display()))?;
+        say!("{}", super::printable(&String::from_utf8_lossy(&diff)));
         eprintln!("\nCI will run this with the repository's secrets. To let it be pushed, once:");
         eprintln!("  hand approve {} {waiting}", args.ticket);
         return Ok(());

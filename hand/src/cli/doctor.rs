@@ -44,9 +44,9 @@ struct Report {
 impl Report {
     fn check<T>(&mut self, what: &str, result: Result<T>) -> Option<T> {
         match &result {
-            Ok(_) => println!("ok    {what}"),
+            Ok(_) => say!("ok    {what}"),
             Err(error) => {
-                println!("FAIL  {what}: {}", super::printable(&format!("{error:#}")).replace('\n', "\n      "));
+                say!("FAIL  {what}: {}", super::printable(&format!("{error:#}")).replace('\n', "\n      "));
                 self.failures += 1;
             }
         }
@@ -59,7 +59,7 @@ pub async fn run(home: Home) -> Result<()> {
     if let Some(brain_time) = report.check("link", probe_link(&home).await) {
         match brain_time {
             Some(brain_time) => _ = report.check("clock", compare_clocks(brain_time)),
-            None => println!("?     clock: the brain did not say what time it is"),
+            None => say!("?     clock: the brain did not say what time it is"),
         }
     }
     let live = control::status(&home).await;
@@ -68,7 +68,7 @@ pub async fn run(home: Home) -> Result<()> {
 
     if let Some(policy) = report.check("policy", Policy::load(&home)) {
         if policy.paused {
-            println!("note  the hand is paused. `hand resume` ends the pause");
+            say!("note  the hand is paused. `hand resume` ends the pause");
         }
         let what = if policy.sandbox { "sandbox" } else { "commands, with the sandbox OFF" };
         let has_sandbox = report.check(what, sandbox::probe(&home, &policy).await).is_some();

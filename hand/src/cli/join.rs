@@ -45,7 +45,7 @@ pub async fn run(home: Home, args: Args) -> Result<()> {
     };
     enrollment.save(&home)?;
     policy::edit(&home, |_| Ok(()))?;
-    println!("{fingerprint}");
+    say!("{fingerprint}");
     eprintln!("Joined {}. {next}\nOffer a repository with `hand repo add PATH`, then start `hand run`.", args.url);
     Ok(())
 }

@@ -65,11 +65,7 @@ fn print(home: &Home, args: &Args) -> io::Result<()> {
 
 fn show(out: &mut impl Write, entry: &Entry, as_json: bool) -> io::Result<()> {
     if as_json {
-        // Only a string can hold these, where the escape means the same and steers no terminal.
-        let escape = |letter: char| format!("\\u{:04x}", u32::from(letter));
-        let json = serde_json::to_string(entry)?;
-        let inert: String = json.chars().map(|it| if it.is_control() { escape(it) } else { it.into() }).collect();
-        return writeln!(out, "{inert}");
+        return writeln!(out, "{}", super::printable_json(&serde_json::to_string(entry)?));
     }
     let Entry { time, repo, ticket, kind, text } = entry;
     let kind = kind.to_possible_value().expect("no kind is hidden");

@@ -1,5 +1,12 @@
 //! The command line: one file for each command.
 
+/// `println!` panics once its reader, such as `head`, has gone.
+macro_rules! say {
+    ($($line:tt)*) => {
+        $crate::cli::print_line(&format!($($line)*))
+    };
+}
+
 mod allow;
 mod approve;
 mod attach;
@@ -15,7 +22,11 @@ mod status;
 mod wanted_hosts;
 mod workspaces;
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{
+    io::{self, Write},
+    net::SocketAddr,
+    path::PathBuf,
+};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -94,7 +105,7 @@ impl Cli {
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "hand", &mut script);
-                Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+                Ok(io::stdout().write_all(&script)?)
             }
             Command::Runner { limits, ports } => {
                 let limits = serde_json::from_str(&limits)?;
@@ -118,11 +129,43 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
     result
 }
 
+fn print_line(line: &str) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+fn shows_as_it_is(letter: char) -> bool {
+    matches!(letter, '\n' | '\t' | '\\' | '\'' | '"') || letter.escape_debug().len() == 1
+}
+
 /// Text from a sandbox, with nothing left in it that could steer a terminal or reorder what a person reads.
 fn printable(text: &str) -> String {
-    let show = |letter: char| match letter {
-        '\n' | '\t' | '\\' | '\'' | '"' => letter.to_string(),
-        _ => letter.escape_debug().to_string(),
-    };
+    let show =
+        |letter: char| if shows_as_it_is(letter) { letter.to_string() } else { letter.escape_debug().to_string() };
     text.chars().map(show).collect()
+}
+
+/// The same for JSON. Only a string can hold such letters, and there the escape means the same.
+fn printable_json(json: &str) -> String {
+    let mut shown = String::new();
+    for letter in json.chars() {
+        if shows_as_it_is(letter) {
+            shown.push(letter);
+        } else {
+            shown.extend(letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    #[test]
+    fn printable_json_means_the_same_and_steers_nothing() {
+        let value = json!({"file": "é \"a\\b\"\n\u{1b}\u{7f}\u{9b}\u{202e}\u{e0041}"});
+        let shown = super::printable_json(&format!("{value:#}"));
+        assert!(shown.chars().all(|letter| matches!(letter, ' '..='~' | '\n' | 'é')), "{shown:?}");
+        assert_eq!(serde_json::from_str::<Value>(&shown).unwrap(), value);
+    }
 }

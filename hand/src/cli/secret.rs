@@ -67,7 +67,7 @@ pub async fn run(home: Home, command: Command) -> Result<()> {
                         (_, Some(_)) => "from a command".into(),
                         _ => "stored".into(),
                     };
-                    println!("{name}\t{repo}\t{}\t{source}", secret.scope());
+                    say!("{name}\t{repo}\t{}\t{source}", secret.scope());
                 }
             }
             Ok(())

@@ -4,6 +4,7 @@ use anyhow::Result;
 use manyhands_protocol::message::WorkspaceId;
 use serde_json::json;
 
+use super::{printable, printable_json};
 use crate::{
     daemon::control,
     git::without_credentials,
@@ -49,11 +50,11 @@ pub async fn run(home: Home, args: Args) -> Result<()> {
             "unavailable": live.as_ref().and_then(|live| live.offer.unavailable.as_ref()),
             "policy_error": policy_error, "repos": repos, "workspaces": workspaces.collect::<Vec<_>>(),
         });
-        println!("{status:#}");
+        say!("{}", printable_json(&format!("{status:#}")));
         return Ok(());
     }
 
-    let row = |label: &str, text: &str| println!("{label:<12} {text}");
+    let row = |label: &str, text: &str| say!("{label:<12} {text}");
     row("Brain", brain.as_deref().unwrap_or("none. Run `hand join URL`"));
     if let Some(fingerprint) = &fingerprint {
         row("Fingerprint", fingerprint);
@@ -62,10 +63,10 @@ pub async fn run(home: Home, args: Args) -> Result<()> {
         None => row("Daemon", "not running. Start it with `hand run`"),
         Some(live) => {
             row("Daemon", &format!("running as process {}", live.pid));
-            row("Link", &live.link.to_string());
+            row("Link", &printable(&live.link.to_string()));
             row("Sandbox", if live.offer.confined { "on" } else { "OFF: commands run with all your rights" });
             if let Some(why) = &live.offer.unavailable {
-                row("Unavailable", why);
+                row("Unavailable", &printable(why));
             }
         }
     }
@@ -82,7 +83,7 @@ pub async fn run(home: Home, args: Args) -> Result<()> {
     }
     for (id, record) in &records {
         let state = if is_active(id) { "active" } else { "resting" };
-        row("Workspace", &format!("{}  {}  {}  {state}", record.ticket_name(), record.repo, record.branch));
+        row("Workspace", &format!("{}  {}  {}  {state}", record.ticket_name(), record.repo, printable(&record.branch)));
         if record.awaiting.is_some() {
             row("", &format!("changes CI configuration, and waits for `hand approve {}`", record.ticket_name()));
         }

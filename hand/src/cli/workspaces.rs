@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use manyhands_protocol::message::WorkspaceId;
 use serde_json::json;
 
+use super::{printable, printable_json};
 use crate::{
     daemon::control::{self, Request},
     home::Home,
@@ -48,7 +49,7 @@ pub async fn run(home: Home, args: Args) -> Result<()> {
         if !force && let Some(work) = &work {
             bail!(
                 "{ticket} holds unpushed work ({}). See it with `hand attach {ticket}`, or add --force",
-                super::printable(work)
+                printable(work)
             );
         }
         control::command(&home, &Request::Discard { id, had_work: work.is_some() }).await?;
@@ -60,10 +61,9 @@ pub async fn run(home: Home, args: Args) -> Result<()> {
     for (id, record) in Record::all(&home).into_iter().filter(|(_, record)| record.has_clone) {
         let (work, path) = (unpushed(id, &record).await, home.workspace(id).join("clone"));
         if !args.json {
-            let state = work
-                .as_ref()
-                .map_or("nothing unpushed".into(), |work| format!("UNPUSHED ({})", super::printable(work)));
-            println!("{}\t{}\t{}\t{state}", record.ticket_name(), record.repo, record.branch);
+            let state =
+                work.as_ref().map_or("nothing unpushed".into(), |work| format!("UNPUSHED ({})", printable(work)));
+            say!("{}\t{}\t{}\t{state}", record.ticket_name(), record.repo, printable(&record.branch));
         }
         rows.push(json!({
             "id": id.to_string(), "ticket": record.ticket_name(), "repo": record.repo, "branch": record.branch,
@@ -71,7 +71,7 @@ pub async fn run(home: Home, args: Args) -> Result<()> {
         }));
     }
     if args.json {
-        println!("{:#}", json!(rows));
+        say!("{}", printable_json(&format!("{:#}", json!(rows))));
     } else if rows.is_empty() {
         eprintln!("No workspace has files on this machine.");
     }
