@@ -26,7 +26,8 @@ impl fmt::Display for WorkspaceId {
     }
 }
 
-/// Names one operation for good. Numbers rise within a workspace, with gaps, unless they are shared. A command's number is also its job's.
+/// Names one operation for good. Numbers rise within a workspace, with gaps, unless they are shared. A command's number
+/// is also its job's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OpId {
     pub workspace: WorkspaceId,

@@ -16,7 +16,8 @@ pub struct Trial {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Proof {
-    /// The repository's `checks`, as its default branch names them, in their order, after any `prepare` command that failed.
+    /// The repository's `checks`, as its default branch names them, in their order, after any `prepare` command that
+    /// failed.
     pub checks: Vec<Check>,
     pub reproduction: Option<Box<Reproduction>>,
 }
