@@ -3,7 +3,7 @@
 /// `println!` panics once its reader, such as `head`, has gone.
 macro_rules! say {
     ($($line:tt)*) => {
-        $crate::cli::print_line(&format!($($line)*))
+        $crate::cli::print_line(format_args!($($line)*))
     };
 }
 
@@ -129,7 +129,7 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
     result
 }
 
-fn print_line(line: &str) {
+fn print_line(line: std::fmt::Arguments) {
     let _ = writeln!(io::stdout(), "{line}");
 }
 
