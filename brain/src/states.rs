@@ -168,3 +168,10 @@ states!(
     /// How a model judges a Worker's latest steps.
     Course { OnTrack = "on_track", Stuck = "stuck", Drifting = "drifting" }
 );
+
+impl Disposition {
+    /// As a person types it: in any letter case, and with spaces or `-` for `_`.
+    pub fn typed(word: &str) -> serde_json::Result<Self> {
+        serde_json::from_value(word.trim().to_lowercase().replace([' ', '-'], "_").into())
+    }
+}

@@ -29,7 +29,7 @@ fn main() -> ExitCode {
     match cli::Cli::parse().run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("hand: {error:#}");
+            eprintln!("hand: {}", cli::printable(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }

@@ -131,6 +131,7 @@ async fn sigkill_leaves_no_orphans_and_the_next_run_recovers() {
     let sockets = PathBuf::from(laptop.sql("SHOW unix_socket_directories").await);
 
     first.kill();
+    laptop.cli(&["tickets"]).await.fails_with("no brain was found");
     let mut second = laptop.up(&["--data", "data", "--repo", "calc"]).await;
 
     until("every child to end", async || !children.iter().copied().any(is_alive)).await;

@@ -121,7 +121,7 @@ enum Command {
         #[command(subcommand)]
         action: Option<policy::Decisions>,
         /// Only those with this outcome, such as would_accept
-        #[arg(long, value_parser = policy::outcome)]
+        #[arg(long, value_parser = Disposition::typed)]
         outcome: Option<Disposition>,
         #[command(flatten)]
         page: work::Page,

@@ -119,11 +119,6 @@ pub enum Decisions {
     Precision,
 }
 
-pub fn outcome(word: &str) -> Result<Disposition, String> {
-    serde_json::from_value(word.trim().to_lowercase().replace([' ', '-'], "_").into())
-        .map_err(|error| error.to_string())
-}
-
 pub async fn decisions(action: Option<Decisions>, outcome: Option<Disposition>, page: Page) -> anyhow::Result<()> {
     let query = outcome.map(|outcome| format!("outcome={outcome}&")).unwrap_or_default() + &page.query();
     let client = Client::connect(page.options)?;

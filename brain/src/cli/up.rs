@@ -107,7 +107,7 @@ async fn serve(
         let link = sign_in_link(data, &db, &url).await?;
         let machine = enroll(hand, &db, &url).await?;
         data.write("database-url", database_url)?;
-        data.write("url", &url.to_string())?;
+        let _announced = data.announce(&url.to_string())?;
         data.mark_latest()?;
         let commands = Commands::of(hand)?;
         let announcing = async {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
-use serde::{Deserialize, Deserializer, de::IntoDeserializer};
+use serde::{Deserialize, Deserializer, de::Error};
 
 use crate::{
     policy::Policy,
@@ -100,10 +100,7 @@ fn outcomes<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Disposition>, D::E
         Words::One(word) => vec![word],
         Words::Many(words) => words,
     };
-    words
-        .iter()
-        .map(|word| Disposition::deserialize(word.trim().to_lowercase().replace('-', "_").into_deserializer()))
-        .collect()
+    words.iter().map(|word| Disposition::typed(word).map_err(D::Error::custom)).collect()
 }
 
 impl Cases {

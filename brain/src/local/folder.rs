@@ -17,9 +17,11 @@ const LATEST: &str = "latest-up";
 /// These name sockets that are gone once `brain up` has ended.
 const WHILE_RUNNING: [&str; 2] = ["url", "database-url"];
 
-/// A file in the data folder of the most recent `brain up`, or else in the default one.
+/// A file in the data folder of the most recent `brain up`, or else in the default one, if that brain still runs.
 pub fn read_latest(name: &str) -> Option<String> {
-    read_line(&data_dir().ok()?.join(name))
+    let folder = data_dir().ok()?;
+    let is_running = matches!(File::open(folder.join("url")).ok()?.try_lock_shared(), Err(TryLockError::WouldBlock));
+    read_line(&folder.join(name)).filter(|_| is_running)
 }
 
 fn read_line(file: &Path) -> Option<String> {
@@ -69,14 +71,21 @@ impl DataFolder {
     }
 
     pub fn write(&self, name: &str, line: &str) -> Result<()> {
-        replace(&self.path, name, format!("{line}\n").as_bytes())
+        replace(&self.path, name, format!("{line}\n").as_bytes()).map(drop)
+    }
+
+    /// Clients believe the address while the returned file is open, and so not after a SIGKILL.
+    pub fn announce(&self, url: &str) -> Result<File> {
+        let file = replace(&self.path, "url", format!("{url}\n").as_bytes())?;
+        file.lock()?;
+        Ok(file)
     }
 
     /// Makes this the folder that [`read_latest`] looks in.
     pub fn mark_latest(&self) -> Result<()> {
         let state = state_dir()?;
         make_private(&state).with_context(|| format!("cannot make {}", state.display()))?;
-        replace(&state, LATEST, self.path.as_os_str().as_bytes())
+        replace(&state, LATEST, self.path.as_os_str().as_bytes()).map(drop)
     }
 
     /// A client must not take its token to whatever listens on our port later.
@@ -98,12 +107,12 @@ pub(super) fn make_private(folder: &Path) -> std::io::Result<()> {
 }
 
 /// Only the owner can read the file, and nobody sees half of it.
-fn replace(folder: &Path, name: &str, content: &[u8]) -> Result<()> {
+fn replace(folder: &Path, name: &str, content: &[u8]) -> Result<File> {
     let path = folder.join(name);
     let write = || {
         let mut file = NamedTempFile::new_in(folder)?;
         file.write_all(content)?;
-        file.persist(&path).map(drop).map_err(|failed| failed.error)
+        file.persist(&path).map_err(|failed| failed.error)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

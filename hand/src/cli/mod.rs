@@ -134,11 +134,12 @@ fn print_line(line: std::fmt::Arguments) {
 }
 
 fn shows_as_it_is(letter: char) -> bool {
-    matches!(letter, '\n' | '\t' | '\\' | '\'' | '"') || letter.escape_debug().len() == 1
+    // After a first letter, a string's escaping leaves combining marks alone.
+    matches!(letter, '\n' | '\t' | '\\' | '\'' | '"') || format!("a{letter}").escape_debug().count() == 2
 }
 
 /// Text from a sandbox, with nothing left in it that could steer a terminal or reorder what a person reads.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let show =
         |letter: char| if shows_as_it_is(letter) { letter.to_string() } else { letter.escape_debug().to_string() };
     text.chars().map(show).collect()
@@ -163,9 +164,10 @@ mod tests {
 
     #[test]
     fn printable_json_means_the_same_and_steers_nothing() {
-        let value = json!({"file": "é \"a\\b\"\n\u{1b}\u{7f}\u{9b}\u{202e}\u{e0041}"});
+        let value = json!({"file": "é e\u{301} \"a\\b\"\n\u{1b}\u{7f}\u{9b}\u{202e}\u{e0041}"});
         let shown = super::printable_json(&format!("{value:#}"));
-        assert!(shown.chars().all(|letter| matches!(letter, ' '..='~' | '\n' | 'é')), "{shown:?}");
+        assert!(shown.chars().all(|letter| matches!(letter, ' '..='~' | '\n' | 'é' | '\u{301}')), "{shown:?}");
+        assert!(shown.contains("e\u{301}"), "an accent is no threat");
         assert_eq!(serde_json::from_str::<Value>(&shown).unwrap(), value);
     }
 }

@@ -111,6 +111,7 @@ async fn half_a_set_up_is_refused_with_what_it_lacks() {
         (("BRAIN_SLACK_SIGNING_SECRET", "s"), "BRAIN_SLACK_TOKEN is not set"),
         (("BRAIN_FEISHU_APP_ID", "cli_1"), "BRAIN_FEISHU_APP_SECRET is not set"),
         (("BRAIN_MAIL_ADDRESS", "a@b.example"), "BRAIN_MAIL_PASSWORD is not set"),
+        (("BRAIN_LOG", "verbose"), "or `debug`, not `verbose`"),
         (("BRAIN_CALENDAR_URL", "team.ics"), "https:// or webcal://"),
     ] {
         run(world.server_command(&["serve", "--listen", "127.0.0.1:0"]).envs([given])).await.fails_with(missing);
