@@ -11,7 +11,7 @@ use manyhands_tests::{
 };
 use serde_json::Value;
 
-use super::answering;
+use super::{answering, first_poll};
 
 #[tokio::test]
 async fn the_manifest_flow_makes_an_app_that_works_and_cannot_merge() {
@@ -53,6 +53,7 @@ async fn doctor_checks_the_model_the_database_and_the_source_and_names_each_fix(
     let github = FakeGitHub::start().await;
     let builder = World::builder().script(|_| Answer::text("Yes.")).env("BRAIN_GITHUB_REPOS", "acme/calc");
     let world = github.with_token(builder).start().await;
+    first_poll(&github).await;
     let doctor = async |env: &[(&str, &str)]| run(world.server_command(&["doctor"]).envs(env.iter().copied())).await;
     let report = doctor(&[]).await.ok();
     for line in ["ok    database", "ok    model", "ok    github: signed in as agent", "ok    github acme/calc: private"]

@@ -87,7 +87,17 @@ struct Delivered {
 async fn start(builder: Builder) -> (FakeGitHub, World) {
     let github = FakeGitHub::start().await;
     let world = github.as_app(builder).start().await;
+    if world.env.iter().any(|(name, _)| name == "BRAIN_GITHUB_REPOS") {
+        first_poll(&github).await;
+    }
     (github, world)
+}
+
+/// A late first poll would read what the test does next, and meet its mishaps. A poll ends with these three lists.
+async fn first_poll(github: &FakeGitHub) {
+    for list in ["/status", "/check-runs", "/actions/runs"] {
+        github.sees("the first poll to end", |state| state.calls_to("GET", list).pop()).await;
+    }
 }
 
 async fn delivered(builder: Builder) -> Delivered {

@@ -13,7 +13,6 @@ async fn rounds_pass(github: &FakeGitHub, count: usize) {
 #[tokio::test]
 async fn what_came_during_downtime_is_found_on_every_page_and_one_event_by_both_roads_is_one_trigger() {
     let (github, mut world) = start(answering("Hello.")).await;
-    github.sees("the first poll", |state| state.calls_to("GET", "/calc/issues").pop()).await;
     world.brain.process.kill();
     github.state().page_size = Some(2);
     for _ in 0..3 {
