@@ -76,8 +76,11 @@ async fn rate_limits_are_waited_out_with_no_call_meanwhile() {
 
     github.next("POST", "/comments", refusal(403, &[], "You have exceeded a secondary rate limit"));
     github.comment(1, "ada", "@agent hello").send(&world).await;
-    let source = health(&world, "the limit to show", |source| source["faults"][0].is_object()).await;
-    assert!(text(&source["faults"][0]["error"]).contains("going on in 1m"), "{source}");
+    // The last limit's fault is cleared only after its post has appeared.
+    health(&world, "a limit of a minute to show", |source| {
+        source["faults"][0]["error"].as_str().is_some_and(|error| error.contains("going on in 1m"))
+    })
+    .await;
 }
 
 #[tokio::test]
