@@ -52,7 +52,9 @@ async fn a_failure_on_the_current_head_goes_to_the_owning_worker_up_to_a_cap() {
     assert_eq!(world.db.number("SELECT count(*) FROM triggers WHERE event = 'ci_failed'").await, 1, "that head is old");
     let status = github.status(&head(), "error");
     let output = json!({"title": "Lint", "summary": "One warning. <!-- HIDDEN -->", "text": "Unused `b`.", "annotations_count": 1});
-    let check = json!({"id": 9, "name": "linter", "head_sha": head(), "conclusion": "failure", "app": {"slug": "lint"}, "output": output});
+    // As the newest failure it names the trigger, also for a poll that read the statuses just before both came.
+    let check = json!({"id": 9, "name": "linter", "head_sha": head(), "conclusion": "failure", "app": {"slug": "lint"},
+                       "completed_at": "2099-01-01T00:00:00Z", "output": output});
     github.state().checks.push(check);
     status.send(&world).await;
     github.posts(2, 2).await;
