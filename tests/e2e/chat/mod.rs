@@ -38,6 +38,9 @@ use manyhands_tests::{
 };
 use serde_json::{Value, json};
 
+/// In 2096.
+const FAR_AHEAD_MICROS: i64 = 4_000_000_000_000_000;
+
 const PEOPLE: &str = "
 [[people]]
 name = 'ada'
@@ -89,11 +92,29 @@ fn with_env(builder: Builder, env: Vec<(&str, String)>) -> Builder {
 
 async fn start(service: Service, road: Road, builder: Builder) -> (World, FakeChat) {
     let chat = FakeChat::start(service, road).await;
+    if service == Service::Feishu {
+        // Its first pass leaves no trace but that of a recalled message, so the last room gets one.
+        let (created, draft) = (FAR_AHEAD_MICROS, chat.draft("general", "bo", "never mind"));
+        chat.hold();
+        chat.send(manyhands_tests::chat::Message { created, is_deleted: true, ..draft }).await;
+        chat.lose_held();
+    }
     let world = with_env(builder, chat.env()).start().await;
     world.apply_policy(PEOPLE).await;
     chat.send_webhooks_to(world.public_url());
     chat.listened_to().await;
+    caught_up(&world, service).await;
     (world, chat)
+}
+
+/// Once the history has been read for the first time. Until then it may bring a message before its event does, meet
+/// a trouble, or use up a trigger's id.
+async fn caught_up(world: &World, service: Service) {
+    let trace = match service {
+        Service::Slack => "cursors WHERE name LIKE '%old threads' AND value->>'through' <> value->>'began'",
+        Service::Feishu => "cursors WHERE source = 'feishu' AND name LIKE 'deleted %'",
+    };
+    holds(world, trace).await;
 }
 
 /// Every trigger's text and outcome, once there are at least `count` and the gate has seen them all.

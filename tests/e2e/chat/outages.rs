@@ -112,7 +112,6 @@ async fn in_slack_deletions_and_a_mention_in_an_old_thread_are_caught_up() {
     let remark = chat.reply(&asked, "ada", "and the door").await;
     chat.reply(&asked, "ada", "and the gate").await;
     worker_reads(&world, "> and the gate").await;
-    holds(&world, "cursors WHERE name LIKE '%old threads' AND value->>'through' <> value->>'began'").await;
     world.shift_clock("2 minutes").await;
 
     // A thread that cannot be seen has not been deleted.

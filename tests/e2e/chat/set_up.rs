@@ -86,6 +86,7 @@ async fn a_source_that_fails_is_unhealthy_and_stops_no_other() {
     slack.revoke(false);
     health(&world, "slack", true).await;
     slack.listened_to().await;
+    caught_up(&world, Service::Slack).await;
     slack.say("direct", "ada", "say hello").await;
     slack.await_posts(1).await;
     let senders = [world.object("trg_1").await["sender"].take(), world.object("trg_2").await["sender"].take()];
