@@ -92,8 +92,8 @@ pub async fn rooms(conn: &mut Conn, source: &str) -> Result<Vec<String>> {
            WHERE space_id IN (SELECT id FROM spaces) AND source = $1"#,
         source
     )
-        .fetch_all(conn)
-        .await
+    .fetch_all(conn)
+    .await
 }
 
 /// Subscribes a ticket to a thread in the same space and source as `sibling`.

@@ -152,16 +152,17 @@ pub async fn refused(brain: &Brain, id: TicketId, why: &str) -> Result<()> {
     tx.commit().await
 }
 
-/// Takes in how the forge has the pull request now.
-pub async fn observe(brain: &Brain, known: &Pull, state: PullState, head: &str) -> Result<()> {
+/// Takes in how the forge has the pull request now. `known` is from before the forge was asked. Returns false if another
+/// answer has changed the state since, because either may be the older.
+pub async fn observe(brain: &Brain, known: &Pull, state: PullState, head: &str) -> Result<bool> {
     if known.state == PullState::Merged || known.state == state && known.head.as_deref() == Some(head) {
-        return Ok(());
+        return Ok(true);
     }
     let (id, mut tx) = (known.ticket, brain.begin(known.space).await?);
     let (mut ticket, pull) = (tx.ticket(id).await?, pulls::of_ticket(&mut tx, id).await?.ok_or_else(|| not_found(id))?);
     let is_new_head = pull.head.as_deref() != Some(head);
-    if pull.state == PullState::Merged {
-        return Ok(());
+    if pull.state != known.state {
+        return Ok(false);
     } else if state != PullState::Open && pull.state != state && ticket.stage != Stage::Stopped {
         let note = format!("Its pull request was {state}.");
         if ticket.stage.has_ended() {
@@ -181,7 +182,7 @@ pub async fn observe(brain: &Brain, known: &Pull, state: PullState, head: &str) 
         tx.send(ticket.session, Mail { text: &text, ..Mail::default() }).await?;
     }
     pulls::update(&mut tx, &Pull { state, head: Some(head.into()), ..pull }).await?;
-    tx.commit().await
+    tx.commit().await.map(|()| true)
 }
 
 async fn has_pushed(tx: &mut Tx, ticket: TicketId, commit: &str) -> Result<bool> {

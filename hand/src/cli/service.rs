@@ -65,8 +65,8 @@ pub fn run(home: Home, command: Command) -> Result<()> {
     let is_mac = cfg!(target_os = "macos");
 
     match command {
-        Command::Install { print: Some(Manager::Systemd) } => print!("{}", systemd(&program, &env)),
-        Command::Install { print: Some(Manager::Launchd) } => print!("{}", plist()?),
+        Command::Install { print: Some(Manager::Systemd) } => say!("{}", systemd(&program, &env).trim_end()),
+        Command::Install { print: Some(Manager::Launchd) } => say!("{}", plist()?.trim_end()),
         Command::Install { print: None } => {
             Enrollment::require(&home)?;
             policy::edit(&home, |file| {

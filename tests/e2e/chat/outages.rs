@@ -135,3 +135,29 @@ async fn in_slack_deletions_and_a_mention_in_an_old_thread_are_caught_up() {
     chat.await_posts(3).await;
     assert_eq!(stored_texts(&world, 7).await[4..], ["trg_1 was deleted.", "trg_2 was deleted.", "say last"]);
 }
+
+#[tokio::test]
+async fn every_thread_with_an_open_ticket_is_caught_up_however_many_are_newer() {
+    let (world, chat) = start(Service::Slack, Road::Socket, asking()).await;
+    let last_month = (chrono::Utc::now() - chrono::TimeDelta::days(30)).timestamp_micros();
+    let old = chat.send(Message { created: last_month, ..chat.draft("general", "ada", "@agent paint it red") }).await;
+    chat.await_posts(1).await;
+    // The daily look at old threads is over, so only its ticket can lead to this one.
+    holds(&world, "cursors WHERE name LIKE '%old threads' AND value->>'through' <> value->>'began'").await;
+    world
+        .db
+        .execute(
+            "WITH t AS (INSERT INTO tickets (space_id, title, trigger_id, thread_id, stage)
+                        VALUES (1, 'Newer', 1, 1, 'asking') RETURNING id),
+                  h AS (INSERT INTO threads (space_id, source, key)
+                        SELECT 1, 'slack', 'CELSEWHERE/' || n FROM generate_series(1, 250) n RETURNING id)
+             INSERT INTO subscriptions SELECT h.id, t.id FROM h, t",
+        )
+        .await;
+
+    chat.hold();
+    chat.reply(&old, "ada", "and the door").await;
+    chat.lose_held();
+    chat.disconnect(false);
+    worker_reads(&world, "> and the door").await;
+}

@@ -86,6 +86,35 @@ async fn a_persons_push_is_told_to_the_worker_and_kept() {
 }
 
 #[tokio::test]
+async fn a_poll_that_read_a_pull_request_before_it_was_closed_does_not_reopen_it() {
+    let github = FakeGitHub::start().await;
+    let mut world = github.as_app(fixing(|_| vec![])).env("BRAIN_GITHUB_POLL", "50ms").start().await;
+    github.add_hand(&mut world, "").await;
+    github.open_issue("ada", "add is wrong", "@agent fix this").send(&world).await;
+    let branch = text(&github.pull().await["head"]["ref"]);
+    github.posts(1, 1).await;
+    let hold_next_reading = async |after: &Gate| {
+        let gate = Gate::new();
+        github.next("GET", "/pulls/2", Mishap::Hold(gate.clone()));
+        after.open();
+        github.sees("a poll to be held", |state| state.is_without_mishaps().then_some(())).await;
+        gate
+    };
+    let closed = async || world.db.number("SELECT count(*) FROM pulls WHERE state = 'closed'").await == 1;
+
+    let before_the_push = hold_next_reading(&Gate::new()).await;
+    git(&github.repo.checkout, &["fetch", "--quiet"]);
+    git(&github.repo.checkout, &["switch", "--quiet", &branch]);
+    github.repo.push_files("Mine", &[("mine.txt", "Ada's")]);
+    let still_open = hold_next_reading(&before_the_push).await;
+    reason(&world, &github.change_pull(2, "closed").send(&world).await).await;
+    assert!(closed().await);
+
+    hold_next_reading(&still_open).await;
+    assert!(closed().await);
+}
+
+#[tokio::test]
 async fn closing_ends_the_work_reopening_allows_more_and_a_merge_is_final() {
     let later = |input: &str| {
         vec![if input.contains("slowly") {

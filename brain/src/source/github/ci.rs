@@ -72,8 +72,9 @@ fn lists(api: Repo<'_>, commit: &str) -> Vec<(String, &'static str)> {
     let commit = encode(commit);
     let mut lists = vec![(format!("/commits/{commit}/status"), "/statuses")];
     if !api.is_gitea() {
-        lists.push((format!("/commits/{commit}/check-runs"), "/check_runs"));
+        // In this order a workflow is never seen to have failed without the job that failed it.
         lists.push((format!("/actions/runs?head_sha={commit}"), "/workflow_runs"));
+        lists.push((format!("/commits/{commit}/check-runs"), "/check_runs"));
     }
     lists
 }

@@ -146,7 +146,9 @@ pub async fn pull_request(github: &GitHub, port: &Port, repo: &Repository, numbe
         None => PullState::Closed,
     };
     for owner in &owners {
-        pull::observe(&port.brain, owner, state, &now.head.sha).await?;
+        if !pull::observe(&port.brain, owner, state, &now.head.sha).await? {
+            return Box::pin(pull_request(github, port, repo, number)).await;
+        }
     }
     if state != PullState::Open {
         return Ok(());
