@@ -5,8 +5,9 @@
 mod bulk;
 mod commands;
 mod coordination;
+mod crowd;
+mod idle;
 mod panel;
-mod scale;
 mod steps;
 mod table;
 mod usage;
@@ -79,8 +80,8 @@ impl Part {
             Self::Commands => commands::measure().await,
             Self::Bulk => bulk::measure().await,
             Self::Workspaces => workspaces::measure().await,
-            Self::Crowd => scale::crowd().await,
-            Self::Idle => scale::idle().await,
+            Self::Crowd => crowd::measure(async |_| ()).await,
+            Self::Idle => idle::measure().await,
         }
     }
 }

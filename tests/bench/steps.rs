@@ -10,6 +10,7 @@ use manyhands_tests::{
     within,
 };
 use serde_json::{Value, json};
+use sqlx::postgres::PgListener;
 use tokio::sync::watch;
 
 use crate::{hand_with_slots, percentile};
@@ -22,6 +23,11 @@ const REPEATS: usize = 5;
 const BUDGETS: &str = "[budgets]\nticket = { tokens = 1_000_000_000 }\nperson_per_day = { tokens = 100_000_000_000 }\n\
                        day = { tokens = 100_000_000_000 }";
 
+/// A notification is delivered when its transaction has committed.
+const TELL_OF_REPORTS: &str = "
+    CREATE FUNCTION tell() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NOTIFY reported; RETURN NULL; END';
+    CREATE TRIGGER tell AFTER INSERT ON inbox FOR EACH ROW WHEN (NEW.stage = 'done') EXECUTE FUNCTION tell()";
+
 pub async fn measure() -> Value {
     figures(&start().await).await
 }
@@ -29,19 +35,20 @@ pub async fn measure() -> Value {
 pub async fn figures(world: &World) -> Value {
     run(world, 1, 5).await;
 
-    let (n20_ms_per_step, set_up_ms) = medians(world, 20).await;
+    let short = medians(world, 20).await;
     let before = megabytes(world).await;
     run(world, 1, LONGEST).await;
     let after = megabytes(world).await;
-    let (n200_ms_per_step, _) = medians(world, LONGEST).await;
+    let long = medians(world, LONGEST).await;
     run(world, LOOPS, 2).await;
     json!({
-        "n20_ms_per_step": n20_ms_per_step,
-        "n200_ms_per_step": n200_ms_per_step,
+        "n20_ms_per_step": short.steps * 1e3 / 20.0,
+        "n20_routed_ms_per_step": short.routed * 1e3 / 20.0,
+        "n200_ms_per_step": long.steps * 1e3 / LONGEST as f64,
         "steps_per_s_32x50": (LOOPS * 50) as f64 / run(world, LOOPS, 50).await.steps,
         "n200_growth_mb": after[0] - before[0],
         "n200_written_mb": after[1] - before[1],
-        "set_up_ms": set_up_ms,
+        "set_up_ms": short.set_up * 1e3,
     })
 }
 
@@ -58,6 +65,7 @@ pub async fn start() -> World {
         .await;
 
     world.apply_policy(BUDGETS).await;
+    sqlx::raw_sql(TELL_OF_REPORTS).execute(&world.db.pool).await.expect("a trigger");
 
     // Random, so that compression hides nothing.
     let random_text = || STANDARD.encode(manyhands_protocol::random_bytes::<{ FILE_BYTES / 4 * 3 }>());
@@ -72,8 +80,10 @@ pub async fn start() -> World {
 struct Seconds {
     /// From the first request until every Worker has made its first model call.
     set_up: f64,
-    /// From then until the Router has been shown every report.
+    /// From then until every Worker's report is committed.
     steps: f64,
+    /// The same until the Router has been shown them all.
+    routed: f64,
 }
 
 #[derive(Default)]
@@ -102,6 +112,9 @@ async fn run(world: &World, loops: usize, steps: usize) -> Seconds {
         }
     });
 
+    let mut reports = PgListener::connect_with(&world.db.pool).await.expect("a connection");
+    reports.listen("reported").await.expect("it listens");
+
     let asked_at = Instant::now();
     let mut requests = Vec::new();
     for _ in 0..loops {
@@ -110,23 +123,26 @@ async fn run(world: &World, loops: usize, steps: usize) -> Seconds {
     within("every Worker to begin", seen.wait_for(|it| it.begun == loops)).await.expect("the script lives");
     let begun_at = Instant::now();
     start_line.open();
+    for _ in 0..loops {
+        within("a report to be committed", reports.recv()).await.expect("a notification");
+    }
+    let steps = begun_at.elapsed().as_secs_f64();
     within("every report", seen.wait_for(|it| it.reported == loops)).await.expect("the script lives");
-    let seconds = Seconds { set_up: (begun_at - asked_at).as_secs_f64(), steps: begun_at.elapsed().as_secs_f64() };
+    let seconds =
+        Seconds { set_up: (begun_at - asked_at).as_secs_f64(), steps, routed: begun_at.elapsed().as_secs_f64() };
     for asked in &requests {
         world.replies(asked, 1).await;
     }
     seconds
 }
 
-/// Milliseconds for one step, and for the set-up.
-async fn medians(world: &World, steps: usize) -> (f64, f64) {
-    let (mut per_step, mut set_up) = (Vec::new(), Vec::new());
+async fn medians(world: &World, steps: usize) -> Seconds {
+    let mut runs = Vec::new();
     for _ in 0..REPEATS {
-        let seconds = run(world, 1, steps).await;
-        per_step.push(seconds.steps * 1e3 / steps as f64);
-        set_up.push(seconds.set_up * 1e3);
+        runs.push(run(world, 1, steps).await);
     }
-    (percentile(per_step, 50), percentile(set_up, 50))
+    let median = |part: fn(&Seconds) -> f64| percentile(runs.iter().map(part).collect(), 50);
+    Seconds { set_up: median(|run| run.set_up), steps: median(|run| run.steps), routed: median(|run| run.routed) }
 }
 
 /// The size of the database, and of the write-ahead log so far.

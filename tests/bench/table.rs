@@ -9,6 +9,7 @@ struct Row(&'static str, usize, &'static str, &'static [(&'static str, &'static 
 #[rustfmt::skip]
 const ROWS: &[Row] = &[
     Row("Step in one loop of 20, ms", 2, "/steps/n20_ms_per_step", &[("DBOS", "/dbos/n20_ms_per_step"), ("two bare INSERTs", "/sql/n20_ms_per_step")]),
+    Row("The same if the clock runs until the Router has the report", 2, "/steps/n20_routed_ms_per_step", &[("DBOS", "/dbos/n20_ms_per_step")]),
     Row("Step in one loop of 200, ms", 2, "/steps/n200_ms_per_step", &[("DBOS", "/dbos/n200_ms_per_step")]),
     Row("Steps a second, 32 loops of 50", 0, "/steps/steps_per_s_32x50", &[("DBOS", "/dbos/steps_per_s_32x50"), ("two bare INSERTs", "/sql/steps_per_s_32x50")]),
     Row("Database growth over 200 steps, MB", 2, "/steps/n200_growth_mb", &[("DBOS", "/dbos/n200_growth_mb")]),
@@ -36,10 +37,6 @@ const ROWS: &[Row] = &[
     Row("1,000 Workers: CPU while they wait, % of a core", 1, "/crowd/workers_cpu_percent", &[]),
     Row("1,000 Workers: from the replies to the last result, s", 1, "/crowd/end_workers_s", &[]),
     Row("1,000 Workers: peak memory, MiB", 0, "/crowd/workers_mib", &[]),
-    Row("100,000 idle tickets: step in a loop of 20, ms", 2, "/idle/with/n20_ms_per_step", &[("without", "/idle/without/n20_ms_per_step")]),
-    Row("100,000 idle tickets: step in a loop of 200, ms", 2, "/idle/with/n200_ms_per_step", &[("without", "/idle/without/n200_ms_per_step")]),
-    Row("100,000 idle tickets: steps a second", 0, "/idle/with/steps_per_s_32x50", &[("without", "/idle/without/steps_per_s_32x50")]),
-    Row("100,000 idle tickets: before the first step, ms", 0, "/idle/with/set_up_ms", &[("without", "/idle/without/set_up_ms")]),
 ];
 
 /// What was not measured is left out.
@@ -54,7 +51,23 @@ pub fn render(figures: &Value) -> String {
         });
         table += &line([measure, &format!("{ours:.digits$}"), &Vec::from_iter(others).join("; ")]);
     }
-    table
+    table + &idle(&figures["idle"])
+}
+
+/// Each figure that was also taken with idle tickets.
+fn idle(figures: &Value) -> String {
+    let rows = ROWS.iter().filter_map(|Row(measure, digits, pointer, _)| {
+        let name = pointer.rsplit('/').next()?;
+        let (with, without) = (figures["with"][name].as_f64()?, figures["without"][name].as_f64()?);
+        let change = format!("without {without:.digits$} ({:+.0}%)", (with / without - 1.0) * 100.0);
+        Some(line([measure, &format!("{with:.digits$}"), &change]))
+    });
+    let rows = String::from_iter(rows);
+    if rows.is_empty() {
+        rows
+    } else {
+        format!("\n{}{}{rows}", line(["With 100,000 idle tickets", "", ""]), line(["---"; 3]))
+    }
 }
 
 fn line([measure, ours, others]: [&str; 3]) -> String {

@@ -25,27 +25,48 @@ const COUNT: usize = 10_000;
 const ISSUES: usize = 200;
 const BODY_BYTES: usize = 2048;
 
+pub struct Site {
+    pub world: World,
+    /// The comment of which all are copies.
+    payload: Value,
+    sent: usize,
+    _github: FakeGitHub,
+}
+
 pub async fn measure() -> Value {
+    start().await.figures().await
+}
+
+pub async fn start() -> Site {
     let github = FakeGitHub::start().await;
     let builder = World::builder().database(Postgres::start(&[]).create_database()).without_relay();
     let builder = builder.config("[limits]\nwebhooks_per_second = 0");
     let world = github.with_token(builder).env("BRAIN_GITHUB_REPOS", REPO).start().await;
     github.open_issue("ada", "A lively discussion", "What does everybody think?");
-    let mut payload = github.comment(1, "stranger", "").payload;
+    let payload = github.comment(1, "stranger", "").payload;
     github.state().comments.clear();
-    let requests = Vec::from_iter((0..WARM_UPS + COUNT).map(|number| request(&mut payload, number)));
+    Site { world, payload, sent: 0, _github: github }
+}
 
-    flood(&world, &requests[..WARM_UPS]).await;
-    let (stored, decided) = flood(&world, &requests[WARM_UPS..]).await;
-    let comments = "SELECT count(*) FROM triggers WHERE event = 'comment'";
-    assert_eq!(world.db.number(comments).await as usize, requests.len());
-    json!({"stored_per_s_32": COUNT as f64 / stored, "decided_per_s_32": COUNT as f64 / decided})
+impl Site {
+    pub async fn figures(&mut self) -> Value {
+        let numbers = self.sent..self.sent + WARM_UPS + COUNT;
+        self.sent = numbers.end;
+        let requests = Vec::from_iter(numbers.map(|number| request(&mut self.payload, number)));
+        flood(&self.world, &requests[..WARM_UPS]).await;
+        let (stored, decided) = flood(&self.world, &requests[WARM_UPS..]).await;
+        let comments = "SELECT count(*) FROM triggers WHERE event = 'comment'";
+        assert_eq!(self.world.db.number(comments).await as usize, self.sent);
+        json!({"stored_per_s_32": COUNT as f64 / stored, "decided_per_s_32": COUNT as f64 / decided})
+    }
 }
 
 /// Random text fills the body up, so that compression hides nothing.
 fn request(payload: &mut Value, number: usize) -> Vec<u8> {
     (payload["issue"]["number"], payload["comment"]["id"]) =
         ((1 + number % ISSUES).into(), (1_000_000 + number).into());
+    // Every other issue is a pull request, for which the brain also looks whether a ticket has opened it.
+    payload["issue"]["pull_request"] = number.is_multiple_of(2).then(|| json!({})).into();
     payload["comment"]["body"] = "".into();
     let filler = STANDARD.encode(manyhands_protocol::random_bytes::<BODY_BYTES>()).replace(['+', '/'], " ");
     payload["comment"]["body"] = filler[..BODY_BYTES - payload.to_string().len()].into();

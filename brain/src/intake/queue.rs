@@ -78,12 +78,8 @@ async fn gather(db: Db, mut queue: mpsc::UnboundedReceiver<Waiter>, flood: watch
 
 /// Dropping the waiters tells them of an outage, after which it is unknown whether their rows were committed.
 async fn write(db: Db, batch: Vec<Waiter>) {
-    let insert = async {
-        let mut conn = db.conn().await?;
-        let stored = intake::insert_all(&mut conn, &Vec::from_iter(batch.iter().map(|(row, _)| &**row))).await?;
-        conn.give_back();
-        Ok(stored)
-    };
+    let rows = Vec::from_iter(batch.iter().map(|(row, _)| &**row));
+    let insert = db.with(async |conn| intake::insert_all(conn, &rows).await);
     let stored = tokio::select! {
         stored = insert => stored,
         () = db.stalled() => return,

@@ -179,10 +179,7 @@ impl Session {
     }
 
     async fn write_alone(&mut self, unless_disturbed: bool) -> Result<bool> {
-        let mut conn = self.brain.db.conn().await?;
-        let saved = self.write(&mut conn, unless_disturbed).await?;
-        conn.give_back();
-        Ok(saved)
+        self.brain.db.clone().with(async |conn| self.write(conn, unless_disturbed).await).await
     }
 
     /// A transaction that has proved the lease, and holds it to its end.

@@ -20,7 +20,7 @@ const MAX_ATTEMPTS: i32 = 80;
 pub(super) async fn run(port: Port) -> Infallible {
     let due = |port: Port| async move {
         port.brain.intake.give_way().await;
-        let due = arrivals::due(&mut *port.brain.db.conn().await?, port.name()).await?;
+        let due = port.brain.db.with(async |conn| arrivals::due(conn, port.name()).await).await?;
         Ok(due.into_iter().map(|arrival| (arrival.thread, arrival)).collect())
     };
     work_off(&port, &port.configured.has_arrivals, due, complete).await
@@ -28,7 +28,7 @@ pub(super) async fn run(port: Port) -> Infallible {
 
 async fn complete(port: Port, arrival: Arrival) -> Result<()> {
     let (brain, id) = (&port.brain, arrival.trigger);
-    let stored = triggers::get(&mut *brain.db.conn().await?, id).await?.ok_or_else(|| not_found(id))?;
+    let stored = brain.db.with(async |conn| triggers::get(conn, id).await).await?.ok_or_else(|| not_found(id))?;
     let details = serde_json::from_str(&arrival.details).map_err(anyhow::Error::new)?;
     let fetched = guarded(DEADLINE, port.source().complete(&port, &stored, details)).await;
     port.report(Part::Fetching, fetched.as_ref().err()).await;
@@ -53,9 +53,7 @@ async fn complete(port: Port, arrival: Arrival) -> Result<()> {
     };
     let void = completion.void.as_deref();
     if completion.attachments.is_empty() {
-        let mut conn = brain.db.conn().await?;
-        arrivals::finish(&mut conn, &complete, void).await?;
-        conn.give_back();
+        brain.db.with(async |conn| arrivals::finish(conn, &complete, void).await).await?;
     } else {
         let mut db = brain.db.begin_brief().await?;
         if arrivals::finish(&mut db, &complete, void).await? {

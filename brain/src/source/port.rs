@@ -160,11 +160,11 @@ impl Port {
     }
 
     pub async fn policy(&self, space: SpaceId) -> Result<Arc<Policy>> {
-        let mut conn = self.brain.db.conn().await?;
-        let version = spaces::policy_version(&mut conn, space).await?;
-        let policy = self.brain.policy(&mut conn, space, version).await?;
-        conn.give_back();
-        Ok(policy)
+        let current = async |conn: &mut Conn| {
+            let version = spaces::policy_version(conn, space).await?;
+            self.brain.policy(conn, space, version).await
+        };
+        self.brain.db.with(current).await
     }
 
     /// Whether a rule could take a trigger up unasked.
@@ -199,7 +199,7 @@ impl Port {
         };
         let error = fault.map(Fault::line);
         let recorded =
-            async { sources::set_fault(&mut *self.brain.db.conn().await?, self.name(), part, error.as_deref()).await };
+            self.brain.db.with(async |conn| sources::set_fault(conn, self.name(), part, error.as_deref()).await);
         if let (Ok(true) | Err(_), Some(error)) = (recorded.await, &error) {
             tracing::warn!("{}, {part}: {error}", self.name());
         }

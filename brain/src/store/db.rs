@@ -154,6 +154,15 @@ impl Db {
         pool.lend(if self.is_away() { PATIENCE_IN_OUTAGE } else { PATIENCE }).await
     }
 
+    /// For what runs often: after a success the connection needs no test before its next use.
+    pub async fn with<T, E: From<sqlx::Error>>(
+        &self,
+        work: impl AsyncFnOnce(&mut Conn) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let mut conn = self.conn().await?;
+        work(&mut conn).await.inspect(|_| conn.give_back())
+    }
+
     pub async fn begin(&self) -> sqlx::Result<Transaction> {
         self.conn().await?.begin("BEGIN").await
     }

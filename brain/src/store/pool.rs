@@ -109,7 +109,7 @@ pub struct Lent {
 
 impl Lent {
     /// Saves the test. Only for when its last statement has succeeded.
-    pub fn give_back(mut self) {
+    pub(super) fn give_back(mut self) {
         self.is_in_transaction = false;
         if let Some(loan) = self.loan.take_if(|loan| !loan.has_old_plans()) {
             loan.end();

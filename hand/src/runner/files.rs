@@ -9,35 +9,41 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use manyhands_protocol::{
-    action::Lines,
+    action::{Content, Lines},
     limits::{IMAGE_BYTES, PAGE_BYTES},
 };
 use rustix::fs::{Mode, OFlags};
 
+use crate::sandbox::channel::Reply;
+
 const LARGEST_EDITABLE: u64 = 32 << 20;
 const MOST_LINKS: usize = 40;
 
-/// The whole file, if it is a picture of a kind that models take.
-pub fn picture(path: &str) -> Result<Option<Vec<u8>>> {
-    let (mut file, metadata) = open(&resolve(path)?).with_context(|| format!("Cannot read {path}"))?;
-    let mut bytes = Vec::new();
-    Read::by_ref(&mut file).take(32).read_to_end(&mut bytes)?;
+/// A picture of a kind that models take comes whole.
+pub async fn read(path: &str, first_line: u64, max_lines: u32) -> Result<Reply> {
+    let (file, metadata) = open(&resolve(path)?).with_context(|| format!("Cannot read {path}"))?;
+    let (mut reader, size) = (BufReader::new(file), metadata.len());
+    let start = reader.fill_buf()?;
+    let start = &start[..start.len().min(32)];
     // Text can begin with `GIF8`, but holds no NUL.
-    if imagesize::image_type(&bytes).is_err() || str::from_utf8(&bytes).is_ok_and(|text| !text.contains('\0')) {
-        return Ok(None);
+    if imagesize::image_type(start).is_err() || str::from_utf8(start).is_ok_and(|text| !text.contains('\0')) {
+        return lines(reader, (path, size), first_line, max_lines).await.map(Reply::Lines);
     }
-    let size = metadata.len();
     ensure!(
         size <= IMAGE_BYTES as u64,
         "{path} is an image of {size} bytes, and at most {IMAGE_BYTES} are shown. Scale a copy down"
     );
-    file.take((IMAGE_BYTES - bytes.len()) as u64).read_to_end(&mut bytes)?;
-    Ok(Some(bytes))
+    let mut bytes = Vec::new();
+    reader.take(IMAGE_BYTES as u64).read_to_end(&mut bytes)?;
+    Ok(Reply::Content(Content { text: String::new(), images: vec![bytes.into()] }))
 }
 
-pub async fn read(path: &str, first_line: u64, max_lines: u32) -> Result<Lines> {
-    let (file, metadata) = open(&resolve(path)?).with_context(|| format!("Cannot read {path}"))?;
-    let mut reader = BufReader::new(file);
+async fn lines(
+    mut reader: BufReader<File>,
+    (path, file_bytes): (&str, u64),
+    first_line: u64,
+    max_lines: u32,
+) -> Result<Lines> {
     let first_line = first_line.max(1);
     let mut skipped = 0;
     while skipped + 1 < first_line && skip_line(&mut reader).await? {
@@ -65,7 +71,7 @@ pub async fn read(path: &str, first_line: u64, max_lines: u32) -> Result<Lines> 
         count += 1;
     }
     let next_line = (is_more || !reader.fill_buf()?.is_empty()).then_some(first_line + count);
-    Ok(Lines { bytes: bytes.into(), first_line, next_line, cut, file_bytes: metadata.len() })
+    Ok(Lines { bytes: bytes.into(), first_line, next_line, cut, file_bytes })
 }
 
 /// False at the end of the file. A huge file does not hold up the runner's other work.

@@ -16,7 +16,6 @@ use std::{os::fd::AsFd, rc::Rc};
 
 use anyhow::Result;
 use guard::Guard;
-use manyhands_protocol::action::Content;
 use process::Processes;
 use tokio::{
     io::{AsyncWriteExt, BufReader},
@@ -106,10 +105,7 @@ async fn answer(
         guard.require_room()?;
     }
     match request {
-        Request::Read { path, first_line, max_lines } => match files::picture(&path)? {
-            Some(bytes) => Ok(Reply::Content(Content { text: String::new(), images: vec![bytes.into()] })),
-            None => files::read(&path, first_line, max_lines).await.map(Reply::Lines),
-        },
+        Request::Read { path, first_line, max_lines } => files::read(&path, first_line, max_lines).await,
         Request::Edit { path, old, new } => files::edit(&path, &old, &new).map(Reply::Edited),
         Request::Write { path, content } => files::write(&path, content.as_bytes()).map(Reply::Written),
         Request::Mcp { name, server, call } => {

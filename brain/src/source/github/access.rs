@@ -10,6 +10,7 @@ use super::{
     api::{Repo, encode},
 };
 use crate::{
+    gate::mark::mark,
     source::{Completion, Fault, Port},
     states::Sender,
     store::triggers::Trigger,
@@ -25,8 +26,9 @@ pub async fn vouch(
     api: Repo<'_>,
     trigger: &mut Trigger,
 ) -> Result<Option<String>, Fault> {
-    let could_count = port.policy(trigger.space).await?.teammate(port.name(), &trigger.account).is_some();
-    if could_count && trigger.sender == Sender::Human && port.marks(trigger).await?.person.is_none() {
+    let policy = port.policy(trigger.space).await?;
+    let could_count = policy.teammate(port.name(), &trigger.account).is_some();
+    if could_count && trigger.sender == Sender::Human && mark(&policy, trigger).person.is_none() {
         // Anyone can write to a repository of their own.
         if !github.paths(port).await?.iter().any(|followed| followed == api.path) {
             return Ok(Some(format!(

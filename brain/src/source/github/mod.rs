@@ -172,7 +172,7 @@ impl GitHub {
     }
 
     async fn paths(&self, port: &Port) -> Result<Vec<String>, Fault> {
-        Ok(self.watched(&machines::remotes(&mut *port.brain.db.conn().await?).await?))
+        Ok(self.watched(&port.brain.db.with(machines::remotes).await?))
     }
 
     fn remote(&self, path: &str) -> String {
@@ -193,14 +193,16 @@ impl GitHub {
 
     /// Stores an event in its repository's space or, on a pull request that a ticket has opened, in that ticket's.
     async fn receive(&self, port: &Port, repo: &Repository, mut event: Event) -> Result<Hooked, Fault> {
-        let owners = match parse_key(&event.thread) {
-            (path, Some(number)) => {
-                let mut conn = port.brain.db.conn().await?;
-                pulls::space_of(&mut conn, port.name(), path, number).await.inspect(|_| conn.give_back())?
-            }
-            (_, None) => None,
-        };
-        event.space = owners.or(repo.is_public().then(|| self.public_space.clone()));
+        if let (path, Some(number)) = parse_key(&event.thread) {
+            event.space =
+                port.brain.db.with(async |conn| pulls::space_of(conn, port.name(), path, number).await).await?;
+        }
+        self.receive_unowned(port, repo, event).await
+    }
+
+    /// The same without looking for a ticket's pull request, which an issue cannot be.
+    async fn receive_unowned(&self, port: &Port, repo: &Repository, mut event: Event) -> Result<Hooked, Fault> {
+        event.space = event.space.or(repo.is_public().then(|| self.public_space.clone()));
         event.remote = Some(self.remote(&repo.path()));
         Ok(port.receive(event).await?.map_or(Hooked::Answered(Value::Null), Hooked::Stored))
     }

@@ -105,9 +105,11 @@ pub async fn take(github: &GitHub, port: &Port, headers: &HeaderMap, body: &[u8]
     };
     let number = payload["issue"]["number"].as_i64().or(payload["pull_request"]["number"].as_i64());
     let unused = unused(number.map_or(repo.path(), |number| thread_key(&repo.path(), number)));
-    let pull = [&payload["pull_request"], &payload["issue"]].into_iter().find_map(|it| Message::deserialize(it).ok());
+    let on_pull = payload["pull_request"].is_object() || payload["issue"]["pull_request"].is_object();
+    let pull =
+        || [&payload["pull_request"], &payload["issue"]].into_iter().find_map(|it| Message::deserialize(it).ok());
     let me = github.me_offline(port).await?;
-    if let Some(pull) = pull {
+    if let Some(pull) = on_pull.then(pull).flatten() {
         github.recognize(port, &me, &repo, &pull).await?;
     }
     let event = match (meaning, number) {
@@ -118,10 +120,12 @@ pub async fn take(github: &GitHub, port: &Port, headers: &HeaderMap, body: &[u8]
                 "deleted" => Change::Deleted { by: sender },
                 _ => Change::None,
             };
-            let on_pull = payload["pull_request"].is_object() || payload["issue"]["pull_request"].is_object();
             let (said, is_gitea) =
                 (Said { form, number, on_pull, message: &message, change }, github.api.dialect == Dialect::Gitea);
-            let known = port.seen(&said.key(&repo.path(), is_gitea)).await?;
+            let known = match said.change {
+                Change::None => None,
+                _ => port.seen(&said.key(&repo.path(), is_gitea)).await?,
+            };
             if action == "deleted" && known.is_none() {
                 // It takes the message's key, in case the message itself is still on its way.
                 let void = Some("it was deleted before it came".into());
@@ -145,5 +149,5 @@ pub async fn take(github: &GitHub, port: &Port, headers: &HeaderMap, body: &[u8]
         }
         _ => unused,
     };
-    github.receive(port, &repo, event).await
+    if on_pull { github.receive(port, &repo, event).await } else { github.receive_unowned(port, &repo, event).await }
 }

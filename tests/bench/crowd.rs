@@ -1,4 +1,4 @@
-//! How much one replica holds: connected hands, Workers that wait for a model, and idle tickets.
+//! How much one replica holds: connected hands, and Workers that wait for a model.
 
 use std::time::{Duration, Instant};
 
@@ -23,17 +23,16 @@ use serde_json::{Value, json};
 use tokio::{sync::watch, task::JoinSet};
 use tokio_tungstenite::tungstenite::Message;
 
-use crate::{percentile, steps, usage};
+use crate::usage;
 
 const HANDS: usize = 10_000;
 /// The others are personal, and their owners ask for nothing.
 const SHARED_HANDS: usize = 100;
 const WORKERS: usize = 1000;
 const DIALLING_AT_ONCE: usize = 64;
-const ROUNDS: usize = 5;
 
-/// The hands are stand-ins that prove their keys, answer pings and open workspaces.
-pub async fn crowd() -> Value {
+/// The hands are stand-ins that prove their keys, answer pings and open workspaces. `prepare` comes before them.
+pub async fn measure(prepare: impl AsyncFnOnce(&World)) -> Value {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).expect("the soft limit can rise");
     let (gate, (waiting, mut seen)) = (Gate::new(), watch::channel(0));
@@ -47,6 +46,7 @@ pub async fn crowd() -> Value {
     });
     let database = Postgres::start(&[]).create_database();
     let world = World::builder().model(model.await).database(database).without_relay().start().await;
+    prepare(&world).await;
     let (brain, keys) = (world.brain.process.pid(), approve(&world).await);
 
     let (started, mut hands) = (Instant::now(), JoinSet::new());
@@ -116,23 +116,4 @@ async fn stand_in(mut hand: RawHand) {
             hand.send(&FromHand::Done { op, outcome: Outcome::Opened(opened) }).await;
         }
     }
-}
-
-/// The loop's figures on two brains in turn, of which one has 100,000 idle tickets.
-pub async fn idle() -> Value {
-    let worlds = [steps::start().await, steps::start().await];
-    sqlx::raw_sql(include_str!("idle.sql")).execute(&worlds[1].db.pool).await.expect("idle tickets");
-    worlds[1].db.execute("VACUUM ANALYZE").await;
-    worlds[1].db.execute("CHECKPOINT").await;
-    let mut rounds = [Vec::new(), Vec::new()];
-    for _ in 0..ROUNDS {
-        for (world, rounds) in worlds.iter().zip(&mut rounds) {
-            rounds.push(steps::figures(world).await);
-        }
-    }
-    let [without, with] = rounds.map(|rounds| {
-        let median = |key: &String| percentile(rounds.iter().filter_map(|round| round[key].as_f64()).collect(), 50);
-        Value::from_iter(rounds[0].as_object().expect("figures").keys().map(|key| (key.clone(), median(key))))
-    });
-    json!({"with": with, "without": without})
 }
