@@ -1,4 +1,4 @@
-//! Lends out the connection that was used last.
+//! Lends out the oldest of the idle connections, so that a few do nearly all the work.
 //!
 //! sqlx's pool lends the one that has been idle longest, and tests each on its return. A server process prepares and
 //! plans every statement for itself, so taking turns among many has them all plan what one could have kept.
@@ -29,12 +29,12 @@ pub struct Pool {
     /// Makes the connections.
     source: PgPool,
     permits: Arc<Semaphore>,
-    /// The last to be used comes last.
     idle: Mutex<Vec<Kept>>,
 }
 
 struct Kept {
     conn: PoolConnection<Postgres>,
+    taken_at: Instant,
     /// Since when it has been idle, or lent.
     since: Instant,
     /// Since it last dropped its plans.
@@ -50,20 +50,23 @@ impl Pool {
     pub async fn lend(self: Arc<Self>, patience: Duration) -> Result<Lent> {
         let lent = async {
             let permit = self.permits.clone().acquire_owned().await.map_err(|_| Error::PoolClosed)?;
-            let (conn, busy) = match self.newest() {
-                Some(Kept { conn, busy, .. }) => (conn, busy),
-                None => (self.source.acquire().await?, Duration::ZERO),
+            let kept = match self.oldest() {
+                Some(kept) => Kept { since: Instant::now(), ..kept },
+                None => {
+                    let (conn, now) = (self.source.acquire().await?, Instant::now());
+                    Kept { conn, taken_at: now, since: now, busy: Duration::ZERO }
+                }
             };
-            let kept = Kept { conn, since: Instant::now(), busy };
             Ok(Lent { loan: Some(Loan { kept, pool: self.clone(), _permit: permit }), is_in_transaction: false })
         };
         timeout(patience, lent).await.unwrap_or(Err(Error::PoolTimedOut))
     }
 
-    fn newest(&self) -> Option<Kept> {
+    fn oldest(&self) -> Option<Kept> {
         let mut idle = self.idle.lock().expect("not poisoned");
         idle.retain(|kept| kept.since.elapsed() < KEPT_FOR);
-        idle.pop()
+        let (place, _) = idle.iter().enumerate().min_by_key(|(_, kept)| kept.taken_at)?;
+        Some(idle.swap_remove(place))
     }
 }
 
@@ -79,12 +82,8 @@ impl Loan {
     }
 
     fn end(self) {
-        let Kept { conn, since, busy } = self.kept;
-        self.pool.idle.lock().expect("not poisoned").push(Kept {
-            conn,
-            since: Instant::now(),
-            busy: busy + since.elapsed(),
-        });
+        let kept = Kept { since: Instant::now(), busy: self.kept.busy + self.kept.since.elapsed(), ..self.kept };
+        self.pool.idle.lock().expect("not poisoned").push(kept);
     }
 
     async fn tidy(&mut self, is_in_transaction: bool) -> Result<()> {
