@@ -30,6 +30,7 @@ pub mod pulls;
 pub mod replicas;
 pub mod retention;
 pub mod schedules;
+mod schema;
 pub mod sessions;
 pub mod sign_ins;
 pub mod sources;

@@ -134,8 +134,7 @@ fn print_line(line: std::fmt::Arguments) {
 }
 
 fn shows_as_it_is(letter: char) -> bool {
-    // After a first letter, a string's escaping leaves combining marks alone.
-    matches!(letter, '\n' | '\t' | '\\' | '\'' | '"') || format!("a{letter}").escape_debug().count() == 2
+    matches!(letter, '\n' | '\t' | '\\' | '\'' | '"') || letter.escape_debug().len() == 1
 }
 
 /// Text from a sandbox, with nothing left in it that could steer a terminal or reorder what a person reads.
@@ -164,10 +163,9 @@ mod tests {
 
     #[test]
     fn printable_json_means_the_same_and_steers_nothing() {
-        let value = json!({"file": "é e\u{301} \"a\\b\"\n\u{1b}\u{7f}\u{9b}\u{202e}\u{e0041}"});
+        let value = json!({"file": "é \"a\\b\"\n\u{1b}\u{7f}\u{9b}\u{202e}\u{e0041}\u{fe0f}"});
         let shown = super::printable_json(&format!("{value:#}"));
-        assert!(shown.chars().all(|letter| matches!(letter, ' '..='~' | '\n' | 'é' | '\u{301}')), "{shown:?}");
-        assert!(shown.contains("e\u{301}"), "an accent is no threat");
+        assert!(shown.chars().all(|letter| matches!(letter, ' '..='~' | '\n' | 'é')), "{shown:?}");
         assert_eq!(serde_json::from_str::<Value>(&shown).unwrap(), value);
     }
 }

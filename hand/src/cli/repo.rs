@@ -40,9 +40,7 @@ pub async fn run(home: Home, command: Command) -> Result<()> {
     match command {
         Command::Add { source, name, branch, hosts } => {
             let name = add(&home, source.trim(), name, branch).await?;
-            let tried = wanted_hosts::offer(&home, &name, hosts).await;
-            let tried = tried.map_err(|error| anyhow::Error::msg(super::printable(&format!("{error:#}"))));
-            tried.context("it is on offer, and could not be tried out")
+            wanted_hosts::offer(&home, &name, hosts).await.context("it is on offer, and could not be tried out")
         }
         Command::List => {
             for (name, repo) in &Policy::load(&home)?.repos {
