@@ -69,6 +69,7 @@ CREATE FUNCTION is_reply(purpose text) RETURNS boolean LANGUAGE sql IMMUTABLE
 
 ALTER TABLE spaces ADD follows bigint REFERENCES spaces; -- whose Policy it takes until it is given its own
 ALTER TABLE machines ADD remotes jsonb NOT NULL DEFAULT '{}'; -- by the repository's name
+CREATE INDEX machines_by_remote ON machines USING gin (jsonb_path_query_array(remotes, '$.*')) WHERE state = 'approved';
 ALTER TABLE threads ADD branch text; -- that of an open pull request, unless it is in a fork
 ALTER TABLE assignments ADD base_branch text;
 

@@ -44,8 +44,8 @@ pub async fn measure() -> Value {
 async fn prepare(world: &World, side: usize) {
     if side == 1 {
         sqlx::raw_sql(include_str!("idle.sql")).execute(&world.db.pool).await.expect("idle tickets");
-        settle(world).await;
     }
+    settle(world).await;
 }
 
 async fn settle(world: &World) {

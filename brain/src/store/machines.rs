@@ -197,3 +197,13 @@ pub async fn remotes(conn: &mut Conn) -> Result<Vec<String>> {
     .fetch_all(conn)
     .await
 }
+
+pub async fn is_offered(conn: &mut Conn, remote: &str) -> Result<bool> {
+    query_scalar!(
+        r#"SELECT EXISTS (SELECT FROM machines WHERE state = 'approved' AND jsonb_path_query_array(remotes, '$.*') ? $1)
+           AS "is_offered!""#,
+        remote
+    )
+    .fetch_one(conn)
+    .await
+}

@@ -30,7 +30,7 @@ pub async fn vouch(
     let could_count = policy.teammate(port.name(), &trigger.account).is_some();
     if could_count && trigger.sender == Sender::Human && mark(&policy, trigger).person.is_none() {
         // Anyone can write to a repository of their own.
-        if !github.paths(port).await?.iter().any(|followed| followed == api.path) {
+        if !github.follows(port, api.path).await? {
             return Ok(Some(format!(
                 "no machine offers {}, so write access to it lists nobody",
                 github.remote(api.path)
@@ -46,8 +46,7 @@ pub async fn vouch(
 /// Whether somebody who once could write to the thread's repository still can.
 pub async fn standing(github: &GitHub, port: &Port, trigger: &Trigger) -> Result<Completion, Fault> {
     let path = crate::source::forge::parse_key(&trigger.thread_key).0;
-    let is_followed = github.paths(port).await?.iter().any(|followed| followed == path);
-    let can = is_followed && can_write(github, github.api.repo(path), &trigger.account).await?;
+    let can = github.follows(port, path).await? && can_write(github, github.api.repo(path), &trigger.account).await?;
     Ok(Completion { sender: can.then_some(Sender::Teammate), ..Completion::default() })
 }
 

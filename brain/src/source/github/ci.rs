@@ -156,7 +156,7 @@ pub async fn after_failure(github: &GitHub, port: &Port, repo: &Repository, comm
     for &number in &numbers {
         sync::pull_request(github, port, repo, number).await?;
     }
-    if numbers.is_empty() && github.paths(port).await?.contains(&path) {
+    if numbers.is_empty() && github.follows(port, &path).await? {
         of_default_branch(github, port, repo, Since::of(port, &path).await?.start).await?;
     }
     Ok(())

@@ -48,7 +48,7 @@ use super::{
 use crate::{
     states::Purpose,
     store::{
-        machines, pulls,
+        Conn, machines, pulls,
         triggers::{self, Trigger},
     },
 };
@@ -172,7 +172,13 @@ impl GitHub {
     }
 
     async fn paths(&self, port: &Port) -> Result<Vec<String>, Fault> {
-        Ok(self.watched(&port.brain.db.with(machines::remotes).await?))
+        Ok(self.watched(&machines::remotes(&mut *port.brain.db.conn().await?).await?))
+    }
+
+    /// Whether it is among [`Self::paths`], without reading every machine.
+    async fn follows(&self, port: &Port, path: &str) -> Result<bool, Fault> {
+        let is_offered = async |conn: &mut Conn| machines::is_offered(conn, &self.remote(path)).await;
+        Ok(self.repos.iter().any(|listed| listed == path) || port.brain.db.with(is_offered).await?)
     }
 
     fn remote(&self, path: &str) -> String {
