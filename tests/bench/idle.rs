@@ -1,11 +1,14 @@
-//! Each of the brain's figures on two brains in turn, of which one has 100,000 idle tickets.
+//! Each of the brain's figures on two brains in turn, of which one has 100,000 more idle tickets.
 
 use manyhands_tests::World;
 use serde_json::{Map, Value, json};
+use sqlx::AssertSqlSafe;
 
 use crate::{crowd, percentile, steps, webhooks};
 
-const ROUNDS: usize = 5;
+/// Not none, since Postgres plans badly for tables that it has seen empty, which would favour the other side.
+const TICKETS: [usize; 2] = [1000, 101_000];
+const ROUNDS: usize = 7;
 const CROWD_ROUNDS: usize = 3;
 
 pub async fn measure() -> Value {
@@ -13,8 +16,8 @@ pub async fn measure() -> Value {
 
     let worlds = [steps::start().await, steps::start().await];
     for (side, world) in worlds.iter().enumerate() {
-        // The first round gives the empty tables rows to analyse, as any brain in use has.
         prepare(world, side).await;
+        // This gives the other tables rows to analyse, as any brain in use has.
         steps::figures(world).await;
         settle(world).await;
     }
@@ -40,11 +43,9 @@ pub async fn measure() -> Value {
     json!({"without": figures[0], "with": figures[1]})
 }
 
-/// Side 1 gets the tickets.
 async fn prepare(world: &World, side: usize) {
-    if side == 1 {
-        sqlx::raw_sql(include_str!("idle.sql")).execute(&world.db.pool).await.expect("idle tickets");
-    }
+    let sql = include_str!("idle.sql").replace(":tickets", &TICKETS[side].to_string());
+    sqlx::raw_sql(AssertSqlSafe(sql)).execute(&world.db.pool).await.expect("idle tickets");
     settle(world).await;
 }
 
@@ -56,9 +57,9 @@ async fn settle(world: &World) {
 /// Adds each side's medians to its figures.
 async fn in_turn(figures: &mut [Map<String, Value>; 2], rounds: usize, mut measure: impl AsyncFnMut(usize) -> Value) {
     let mut all = [Vec::new(), Vec::new()];
-    for _ in 0..rounds {
-        for (side, own) in all.iter_mut().enumerate() {
-            own.push(measure(side).await);
+    for round in 0..rounds {
+        for side in [round % 2, 1 - round % 2] {
+            all[side].push(measure(side).await);
         }
     }
     for (figures, own) in figures.iter_mut().zip(all) {

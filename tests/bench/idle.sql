@@ -1,12 +1,11 @@
--- 100,000 open tickets with nothing to do. In equal parts they wait for an answer, are parked, and wait for a laptop
--- that sleeps.
+-- Open tickets with nothing to do. In equal parts they wait for an answer, are parked, and wait for a laptop that sleeps.
 SET session_replication_role = replica;
 
 INSERT INTO machines (fingerprint, name, state, owner, repos, slots, seen_at)
 SELECT 'SHA256:' || md5(n::text), 'laptop', 'approved', 'person-' || n, '{calc}', 3, now() - interval '1 day'
 FROM generate_series(0, 999) n;
 
-INSERT INTO threads (space_id, source, key) SELECT 1, 'api', 'idle-' || n FROM generate_series(1, 100000) n;
+INSERT INTO threads (space_id, source, key) SELECT 1, 'api', 'idle-' || n FROM generate_series(1, :tickets) n;
 INSERT INTO triggers (space_id, thread_id, source, account, sender, event, addressed, text)
 SELECT 1, id, 'api', 'person-' || id % 1000, 'member', 'message', true, 'Fix the failing test' FROM threads;
 INSERT INTO decisions (trigger_id, space_id, outcome, class, person) SELECT id, 1, 'opened', 'explicit', account FROM triggers;

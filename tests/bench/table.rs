@@ -66,7 +66,7 @@ fn idle(figures: &Value) -> String {
     if rows.is_empty() {
         rows
     } else {
-        format!("\n{}{}{rows}", line(["With 100,000 idle tickets", "", ""]), line(["---"; 3]))
+        format!("\n{}{}{rows}", line(["With 100,000 more idle tickets", "", ""]), line(["---"; 3]))
     }
 }
 

@@ -136,10 +136,10 @@ impl Db {
     }
 
     /// For locking rows that others wait for, which a frozen replica must not keep. Its statements find their rows by
-    /// key, and planning them for each value would take longer than their work.
+    /// key: planning them for each value would take longer than their work, and a small table may not stay small.
     pub async fn begin_brief(&self) -> sqlx::Result<Transaction> {
         let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '4s';
-                     SET LOCAL plan_cache_mode = force_generic_plan";
+                     SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off";
         self.conn().await?.begin(begin).await
     }
 
