@@ -18,7 +18,6 @@ use tokio::sync::Notify;
 use super::{
     Conn,
     pool::{Lent, Pool, Transaction},
-    schema::migrate,
 };
 use crate::config::env;
 
@@ -68,37 +67,24 @@ fn options(variable: &str, url: &str) -> anyhow::Result<PgConnectOptions> {
     Ok(options.application_name("manyhands").extra_float_digits(None).disable_statement_logging())
 }
 
-fn direct_options() -> anyhow::Result<Option<PgConnectOptions>> {
-    env("DATABASE_DIRECT_URL").map(|url| options("DATABASE_DIRECT_URL", &url)).transpose()
-}
-
-#[derive(PartialEq)]
-enum Schema {
-    Migrate,
-    Leave,
-}
-
 impl Db {
     /// Connects to DATABASE_URL and brings the schema up to date.
     pub async fn open(url: &str) -> anyhow::Result<Self> {
-        Self::connect(options("DATABASE_URL", url)?, direct_options()?, Schema::Migrate).await
+        Self::open_as_is(url).await?.migrated().await
     }
 
     /// The same for a Postgres that this program has started, of which the environment knows nothing.
     pub async fn open_private(url: &str) -> anyhow::Result<Self> {
-        Self::connect(options("the private database's URL", url)?, None, Schema::Migrate).await
+        Self::connect(options("the private database's URL", url)?, None).await?.migrated().await
     }
 
     /// For a command that may be newer than the replicas, which could not restart after it had migrated.
     pub async fn open_as_is(url: &str) -> anyhow::Result<Self> {
-        Self::connect(options("DATABASE_URL", url)?, direct_options()?, Schema::Leave).await
+        let direct = env("DATABASE_DIRECT_URL").map(|url| options("DATABASE_DIRECT_URL", &url)).transpose()?;
+        Self::connect(options("DATABASE_URL", url)?, direct).await
     }
 
-    async fn connect(
-        options: PgConnectOptions,
-        direct: Option<PgConnectOptions>,
-        schema: Schema,
-    ) -> anyhow::Result<Self> {
+    async fn connect(options: PgConnectOptions, direct: Option<PgConnectOptions>) -> anyhow::Result<Self> {
         let mut conn = options.connect().await.context("cannot connect to the database at DATABASE_URL")?;
         let db = Self(Arc::new(Shared {
             direct: direct.unwrap_or(options.clone()),
@@ -110,9 +96,6 @@ impl Db {
         check(&mut conn).await?;
         // A pooler that mixes up prepared statements shows it on the second connection at the latest.
         check(&mut *db.conn().await?).await?;
-        if schema == Schema::Migrate {
-            migrate(&mut conn).await?;
-        }
         conn.close().await?;
         Ok(db)
     }

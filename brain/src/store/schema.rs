@@ -9,6 +9,11 @@ use sqlx::{
 use super::{Conn, Db};
 
 impl Db {
+    pub(super) async fn migrated(self) -> anyhow::Result<Self> {
+        migrate(&mut *self.conn().await?).await?;
+        Ok(self)
+    }
+
     pub async fn set_up_if_empty(&self) -> anyhow::Result<()> {
         let mut conn = self.conn().await?;
         if applied_migrations(&mut conn).await?.is_empty() {
@@ -61,7 +66,7 @@ async fn applied_migrations(conn: &mut Conn) -> anyhow::Result<Vec<AppliedMigrat
 }
 
 /// In one transaction, because behind a pooler a session's lock would stay with whichever connection took it.
-pub(super) async fn migrate(conn: &mut Conn) -> anyhow::Result<()> {
+async fn migrate(conn: &mut Conn) -> anyhow::Result<()> {
     let mut tx = conn.begin().await?;
     let start = "SET LOCAL client_min_messages = warning; SET LOCAL idle_in_transaction_session_timeout = '30s';
                  SELECT pg_advisory_xact_lock(hashtext('manyhands migrations'))";

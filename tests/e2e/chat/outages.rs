@@ -142,8 +142,7 @@ async fn every_thread_with_an_open_ticket_is_caught_up_however_many_are_newer() 
     let last_month = (chrono::Utc::now() - chrono::TimeDelta::days(30)).timestamp_micros();
     let old = chat.send(Message { created: last_month, ..chat.draft("general", "ada", "@agent paint it red") }).await;
     chat.await_posts(1).await;
-    // The daily look at old threads is over, so only its ticket can lead to this one.
-    holds(&world, "cursors WHERE name LIKE '%old threads' AND value->>'through' <> value->>'began'").await;
+    // `start` has waited out the daily look at old threads, so only its ticket can lead to this one.
     world
         .db
         .execute(

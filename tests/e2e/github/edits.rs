@@ -109,7 +109,7 @@ async fn a_poll_that_read_a_summary_before_its_edit_does_not_undo_the_edit() {
 
     let slow = Gate::new();
     github.next("GET", "/reviews/1002", Mishap::Hold(slow.clone()));
-    github.sees("a poll to be held", |state| state.is_without_mishaps().then_some(())).await;
+    github.mishaps_met().await;
     let edit = github.edit(id, "bob", "@agent use plan B.").send(&world).await;
     assert_eq!(world.decision(&edit).await["outcome"], "with_worker");
     let reads = github.state().calls_to("GET", "/reviews/1002").len();

@@ -97,7 +97,7 @@ async fn a_poll_that_read_a_pull_request_before_it_was_closed_does_not_reopen_it
         let gate = Gate::new();
         github.next("GET", "/pulls/2", Mishap::Hold(gate.clone()));
         after.open();
-        github.sees("a poll to be held", |state| state.is_without_mishaps().then_some(())).await;
+        github.mishaps_met().await;
         gate
     };
     let closed = async || world.db.number("SELECT count(*) FROM pulls WHERE state = 'closed'").await == 1;

@@ -173,6 +173,10 @@ impl FakeGitHub {
         self.state().mishaps.push((method, path_end, mishap));
     }
 
+    pub async fn mishaps_met(&self) {
+        self.sees("each mishap to meet its request", |state| state.mishaps.is_empty().then_some(())).await;
+    }
+
     /// Waits until `look` finds something.
     pub async fn sees<T>(&self, what: &str, look: impl Fn(&State) -> Option<T>) -> T {
         eventually(what, async || look(&self.state())).await
@@ -216,11 +220,6 @@ impl State {
 
     pub fn posts(&self, number: i64) -> Vec<String> {
         self.agents(&self.comments).iter().filter(|it| it["on"] == number).map(|it| text(&it["body"])).collect()
-    }
-
-    /// Whether each mishap has met its request.
-    pub fn is_without_mishaps(&self) -> bool {
-        self.mishaps.is_empty()
     }
 
     pub fn calls_to(&self, method: &str, path_end: &str) -> Vec<Call> {

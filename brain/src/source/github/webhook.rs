@@ -106,10 +106,11 @@ pub async fn take(github: &GitHub, port: &Port, headers: &HeaderMap, body: &[u8]
     let number = payload["issue"]["number"].as_i64().or(payload["pull_request"]["number"].as_i64());
     let unused = unused(number.map_or(repo.path(), |number| thread_key(&repo.path(), number)));
     let on_pull = payload["pull_request"].is_object() || payload["issue"]["pull_request"].is_object();
-    let pull =
-        || [&payload["pull_request"], &payload["issue"]].into_iter().find_map(|it| Message::deserialize(it).ok());
     let me = github.me_offline(port).await?;
-    if let Some(pull) = on_pull.then(pull).flatten() {
+    if on_pull
+        && let Ok(pull) =
+            Message::deserialize(&payload["pull_request"]).or_else(|_| Message::deserialize(&payload["issue"]))
+    {
         github.recognize(port, &me, &repo, &pull).await?;
     }
     let event = match (meaning, number) {
