@@ -215,6 +215,9 @@ async fn drafts_conflicts_logs_edits_and_deletions_are_found_by_polling() {
     git(&sample.checkout, &["switch", "--quiet", &branch]);
     let workflow = "on: push\njobs:\n  test:\n    runs-on: test\n    steps:\n      - run: sh test.sh\n";
     sample.push_files("Run the test", &[(".gitea/workflows/ci.yml", workflow)]);
+    // Gitea may offer the job before it has written `pending`, which would then replace a quick failure.
+    let statuses = at(&format!("/commits/{}/statuses", git(&sample.checkout, &["rev-parse", "HEAD"]).trim()));
+    until("the job's first status", async || !gitea.list(&statuses).await.is_empty()).await;
     gitea.fail_job(&path, &["FAILED test_add", "  ❌  Failure - Main sh test.sh", "CLEANING UP"]).await;
     assert!(posts(&gitea, &path, 2, 2).await[1].contains("Flaky."));
     let told = world.model.requests_of(Role::Worker).pop().unwrap();
